@@ -57,6 +57,11 @@ def indicator(codes: Array, n_groups: int) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(columns), np.int8), columns, offsets), shape=(len(codes), n_groups))
 
 
+def one_group(n_rows: int) -> sparse.csr_array:
+    """Return the indicator matrix of a group that holds every row."""
+    return indicator(np.zeros(n_rows, np.int8), 1)
+
+
 def group_sums(values: Array, codes: Array, n_groups: int, weights: Array | None = None) -> Array:
     """Sum the rows of `values` within each group, in float64."""
     members = indicator(codes, n_groups)

@@ -69,6 +69,8 @@ def run(
     """
     if client is not None:
         return _run_on_cluster(function, tasks, description, client)
+    if threading.current_thread().name.startswith(_WORKER_PREFIX):
+        return [function(task) for task in tasks]  # An outer call has the threads, and the bar.
     with serial_blas():
         if len(tasks) <= 1 or n_threads() == 1:
             return list(with_progress(map(function, tasks), len(tasks), description))
@@ -115,5 +117,16 @@ def chunks(n: int, size: float) -> list[slice]:
 
 def weighted_chunks(offsets: Array, size: int) -> list[slice]:
     """Cut items, of which item i spans ``offsets[i]:offsets[i + 1]``, into runs that span about `size`."""
-    cuts = np.searchsorted(offsets, np.arange(size, offsets[-1], size))
+    return _cut_at(offsets, np.arange(size, offsets[-1], size))
+
+
+def tapered_chunks(offsets: Array, size: int) -> list[slice]:
+    """Cut as `weighted_chunks` does, but end on shorter runs, so that the threads finish together."""
+    last_lengths = size * np.array([0.25, 0.25, 0.5, 0.5])
+    ends = offsets[-1] - np.append(last_lengths.cumsum(), np.arange(last_lengths.sum() + size, offsets[-1], size))
+    return _cut_at(offsets, ends)
+
+
+def _cut_at(offsets: Array, places: Array) -> list[slice]:
+    cuts = np.searchsorted(offsets, places)
     return [slice(*ends) for ends in pairwise(np.unique([0, *cuts, len(offsets) - 1]).tolist())]

@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import REFERENCES, cell_table, holed_tissue, refused, threads
+from helpers import REFERENCES, adjacency, cell_table, holed_tissue, refused, threads
+from hypothesis import given
+from hypothesis import strategies as st
 
 import nichelink as nl
 
@@ -19,6 +21,46 @@ def test_k_equals_spatstat(correction):
     cells.obs["all"] = "cell"
     nl.tl.ripley(cells, "all", radii=[12, 40, 95], correction=correction, key_added="everyone")
     np.testing.assert_allclose(table["L_null"][:3], nl.get.ripley(cells, "everyone")["L"])
+
+
+def plain_k(xy, members, radius, correction):
+    offsets, size = np.abs(xy[:, None] - xy[None]), np.ptp(xy, axis=0)
+    gaps = np.minimum(xy - xy.min(axis=0), xy.max(axis=0) - xy)
+    weights, centers, left_out = np.ones((len(xy), len(xy))), members, members.T @ members
+    with np.errstate(all="ignore"):
+        if correction == "isotropic":
+            cosines = np.nan_to_num(gaps[:, None] / np.hypot(*offsets.T)[..., None], nan=1)
+            arcs = np.arccos(cosines.clip(0, 1)).sum(axis=2)
+            weights = 2 * np.pi / (2 * np.pi - 2 * arcs + np.maximum(0, arcs - np.pi / 2))
+        elif correction == "translation":
+            weights = size.prod() / (size - offsets).prod(axis=2)
+        elif correction == "border":
+            centers, left_out = members * (gaps.min(axis=1) >= radius)[:, None], 0
+        pairs = centers.T @ np.where(adjacency(xy, np.zeros(len(xy)), radius), weights, 0) @ members
+        return size.prod() * pairs / (np.outer(centers.sum(axis=0), members.sum(axis=0)) - left_out)
+
+
+@given(
+    seed=st.integers(0, 10_000),
+    n=st.integers(100, 600),
+    correction=st.sampled_from(["none", "isotropic", "translation", "border"]),
+    overlapping=st.booleans(),
+    largest=st.sampled_from([13, 20, 45]),
+)
+def test_k_equals_brute_force(seed, n, correction, overlapping, largest):
+    # A clump makes long runs of candidates. Whole numbers put pairs exactly on a radius, and cells on one spot.
+    rng = np.random.default_rng(seed)
+    xy = np.vstack([[[0, 0], [130, 100]], rng.integers(0, 101, (n // 2, 2)), rng.integers(3, 12, (n // 2, 2))])
+    labels = pd.Categorical.from_codes(rng.integers(-1, 3, len(xy)), ["a", "b", "c"])
+    cells = cell_table(xy, labels)
+    cells.obsm["states"] = rng.random((len(xy), 3)) < 0.4
+    members = (cells.obsm["states"] if overlapping else pd.get_dummies(labels).to_numpy()).astype(float)
+    radii = [1, 5, 5.0001, 5.0002, largest]
+    nl.tl.ripley(cells, "states" if overlapping else "label", radii=radii, correction=correction)
+    expected = np.stack([plain_k(xy, members, radius, correction) for radius in radii], axis=-1)
+    np.testing.assert_allclose(nl.get.ripley(cells)["K"], expected.ravel(), rtol=1e-9)
+    everyone = [plain_k(xy, np.ones((len(xy), 1)), radius, correction).item() for radius in radii]
+    np.testing.assert_allclose(nl.get.ripley(cells)["L_null"][:5], np.sqrt(np.divide(everyone, np.pi)), rtol=1e-9)
 
 
 def test_random_labels_in_tissue_with_holes_give_zero():
@@ -57,7 +99,6 @@ def test_one_large_image_is_the_same_on_any_number_of_threads():
 
 def test_too_few_cells_or_too_small_a_window_give_nan():
     rng = np.random.default_rng(0)
-    # 800 images bring the standard error of the rarest pair down to about 0.15 µm.
     xy = np.vstack([rng.random((50, 2)) * 200, rng.random((50, 2)) * 50, [[0, 0]]])
     cells = cell_table(xy, ["b"] + ["a"] * 100, np.repeat(["large", "small", "solo"], [50, 50, 1]))
     nl.tl.ripley(cells, "label", radii=[10, 60])

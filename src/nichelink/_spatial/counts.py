@@ -17,7 +17,7 @@ from nichelink._spatial.index import (
     sort_labels,
     squared_distance,
 )
-from nichelink._spatial.lanes import BLOCK, add_sure_hits, doubt_band
+from nichelink._spatial.lanes import BLOCK, add_sure_hits, doubt_band, prefetch
 from nichelink._types import Array
 
 _CELLS_PER_BATCH = 25_000
@@ -76,6 +76,10 @@ def _count_strip(
     x, (offsets, cell, label), end = index.axes[0], entries, index.strip_offsets[strip + 1]
     for start in range(index.strip_offsets[strip], end, BLOCK):
         stop = min(start + BLOCK, end)
+        for center in range(start, stop):  # The block's rows lie scattered over the table.
+            place = (index.row[center] * counts.shape[1] + r) * counts.shape[2]
+            prefetch(counts, place)
+            prefetch(counts, place + counts.shape[2] - 1)
         slide_runs(x, runs, reach, x[start], x[stop - 1])
         band = doubt_band(index.rough_axes, start, stop, radius)
         for k in range(len(runs)):

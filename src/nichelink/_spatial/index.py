@@ -17,6 +17,9 @@ from nichelink._parallel import run, weighted_chunks
 from nichelink._spatial.lanes import BLOCK
 from nichelink._types import Array
 
+PADDING = 64
+"""Kernels may read this many coordinates from any cell on, so their loops can have a fixed length."""
+
 _CELLS_PER_TASK = 12_000
 _CELL = 0xFFFFFFFF
 
@@ -27,9 +30,9 @@ class Index(NamedTuple):
     row: Array
     """Each cell's row in the table."""
     axes: tuple[Array, ...]
-    """The x, y and, in 3D, z coordinates."""
+    """The x, y and, in 3D, z coordinates, padded."""
     rough_axes: tuple[Array, ...]
-    """The same in float32, from the middle of the image, padded so that the last block can be read whole."""
+    """The same in float32, from the middle of the image."""
     strip_offsets: Array
     """Strip s holds the cells ``strip_offsets[s]:strip_offsets[s + 1]``."""
     strip_bounds: Array
@@ -82,8 +85,8 @@ def build_index(coordinates: Array, image: Array, n_images: int) -> Index:
 def index_images(coordinates: Array, images: Groups) -> Index:
     """Sort the cells of some images. Their rows are reordered in place."""
     row, offsets = images
-    axes = np.empty((coordinates.shape[1], len(row)))
-    rough = np.zeros((len(axes), len(row) + BLOCK), np.float32)
+    axes = np.zeros((coordinates.shape[1], len(row) + PADDING))
+    rough = np.zeros(axes.shape, np.float32)
 
     def pack(images: slice) -> list[Array]:
         sizes = []
@@ -98,7 +101,7 @@ def index_images(coordinates: Array, images: Groups) -> Index:
     strips_per_image = np.array([len(sizes) for sizes in strip_sizes], dtype=np.int64)
     strip_offsets = np.cumsum(np.concatenate([[0], *strip_sizes]))
     bounds = np.zeros((len(strip_offsets) - 1, 4))
-    for i, axis in enumerate(axes[1:] if len(row) else ()):
+    for i, axis in enumerate(axes[1:, : len(row)] if len(row) else ()):
         bounds[:, 2 * i] = np.minimum.reduceat(axis, strip_offsets[:-1])
         bounds[:, 2 * i + 1] = np.maximum.reduceat(axis, strip_offsets[:-1])
     return Index(

@@ -5,14 +5,14 @@ Left to itself, the compiler spends more on checking that arrays don't overlap t
 test is spelled as operations on vectors of `BLOCK` lanes, which LLVM maps to whatever the processor has.
 """
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.cgutils import get_or_insert_function
+from numba.core.cgutils import get_or_insert_function, voidptr_t
 from numba.extending import intrinsic
 
 from nichelink._types import Array
@@ -40,6 +40,10 @@ def doubt_band(axes: tuple[Array, ...], first: int, last: int, radius: float) ->
     return np.float32(start), np.float32((radius + slack) ** 2 - start)
 
 
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
+    return builder.gep(context.make_array(array_type)(context, builder, array).data, [position])
+
+
 def _broadcast(builder: Any, value: Any, lanes: int = BLOCK) -> Any:
     first = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, _INT(0))
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_INT, lanes), None))
@@ -54,10 +58,7 @@ def add_sure_hits(typing: Any, axes: Any, start: Any, other: Any, band: Any, hit
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         axis_values, block_start, other_cell, band_values, hit_values, hit_start = args
-
-        def pointer(array_type: Any, array: Any, position: Any) -> Any:
-            return builder.gep(context.make_array(array_type)(context, builder, array).data, [position])
-
+        pointer = partial(_pointer, context, builder)
         multiply_add = get_or_insert_function(
             builder.module, ir.FunctionType(_FLOATS, [_FLOATS] * 3), f"llvm.fmuladd.v{BLOCK}f32"
         )
@@ -65,6 +66,7 @@ def add_sure_hits(typing: Any, axes: Any, start: Any, other: Any, band: Any, hit
         for i, axis_type in enumerate(axes):
             axis = builder.extract_value(axis_values, i)
             block = builder.load(builder.bitcast(pointer(axis_type, axis, block_start), _FLOATS.as_pointer()), align=4)
+            block.set_metadata("invariant.load", builder.module.add_metadata([]))  # It can stay in registers.
             step = builder.fsub(block, _broadcast(builder, builder.load(pointer(axis_type, axis, other_cell))))
             excess = builder.call(multiply_add, [step, step, excess])
 
@@ -85,3 +87,15 @@ def add_sure_hits(typing: Any, axes: Any, start: Any, other: Any, band: Any, hit
         return sure
 
     return types.boolean(axes, types.uint64, types.uint64, band, hits, types.uint64), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, position: Any) -> Any:
+    """Start to fetch ``array.flat[position]`` into the cache, to be written soon."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_pointer(context, builder, array, *args), voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [voidptr_t, _INT, _INT, _INT])
+        builder.call(get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *map(_INT, (1, 3, 1))])
+
+    return types.void(array, types.intp), emit

@@ -1,64 +1,55 @@
 """Sums over close pairs, by label, label and radius, in one pass."""
 
 from math import prod
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 import numba
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uint64
 
 from nichelink._parallel import run, weighted_chunks
-from nichelink._spatial.index import Entries, Index, nearby_strips, slide_runs, squared_distance
-from nichelink._spatial.windows import isotropic_weights, translation_weight
+from nichelink._spatial.edges import CORRECTIONS, Correction, Window, safe_reach, weigh
+from nichelink._spatial.index import PADDING, Entries, Index, nearby_strips, slide_runs, squared_distance
+from nichelink._spatial.lanes import prefetch
+from nichelink._spatial.pair_lists import Pairs, Radii, append, empty_pairs, find_radii, prepare_radii
 from nichelink._types import Array
 
-Correction = Literal["none", "isotropic", "translation", "border"]
-CORRECTIONS = get_args(Correction)
-
-_NONE, _ISOTROPIC, _TRANSLATION, _BORDER = range(4)
-_SLOTS = 4096
+_BATCH = 512
 
 
 class PairSums(NamedTuple):
-    """Ordered pairs within each radius, as images × centres × neighbours × radii. The last label is all cells."""
+    """Ordered pairs within each radius, as images × centres × neighbours × radii."""
 
     plain: Array
     weighted: Array
+    all_plain: Array
+    """The same for all cells, as if they had one label."""
+    all_weighted: Array
 
 
-class _Pairs(NamedTuple):
-    """Room for one cell's pairs."""
+class _Cells(NamedTuple):
+    """What binning needs of each cell, in search order."""
 
-    other: Array
-    radius: Array
-    squared: Array
-    gap_x: Array
-    gap_y: Array
-    weight: Array
-
-
-_Window = tuple[float, float, float, float]
+    axes: tuple[Array, ...]
+    entries: Entries
+    sole_label: Array
+    """Empty if any cell has several labels."""
+    safe: Array
 
 
 def sum_pairs(
     index: Index, entries: Entries, n_labels: int, radii: Array, windows: Array, correction: Correction
 ) -> PairSums:
-    """Count the pairs in each image, plainly and with edge weights.
-
-    Pairs of all cells stand at ``[-1, -1]``. The rest of the last row and column is zero.
-    """
-    limits = radii * radii
-    # The first radius that a squared distance in each slot can be within.
-    slots = np.searchsorted(limits, (np.arange(_SLOTS + 1) - 1e-6) * limits[-1] / _SLOTS).astype(np.uint32)
-    shape = (2, n_labels + 1, n_labels + 1, len(radii))
+    """Count the pairs in each image, plainly and with edge weights."""
+    steps, kind = prepare_radii(radii), CORRECTIONS.index(correction)
+    cells = _Cells(index.axes, entries, _sole_labels(entries, n_labels), safe_reach(index, windows, radii[-1], kind))
+    # Two more labels stand for unlabelled cells and for all cells.
+    shape = (2, n_labels + 2, n_labels + 2, len(radii))
 
     def histogram(strips: slice) -> tuple[slice, Array]:
         images = slice(index.strip_image[strips.start], index.strip_image[strips.stop - 1] + 1)
         bins = np.zeros((images.stop - images.start, *shape))
-        _bin_strips(
-            index, entries, strips.start, strips.stop, radii, slots, windows, CORRECTIONS.index(correction), bins
-        )
+        _bin_strips(index, cells, strips.start, strips.stop, steps, windows, kind, bins)
         return images, bins
 
     # Each piece fills bins of its own, so there are only a few, and only where the cells outweigh the bins.
@@ -73,7 +64,7 @@ def sum_pairs(
         for images, bins in filled:
             total[images] += bins
     _accumulate(total)
-    return PairSums(total[:, 0], total[:, 1])
+    return PairSums(*total[:, :, :-2, :-2].swapaxes(0, 1), *total[:, :, -1:, -1:].swapaxes(0, 1))
 
 
 @numba.njit(cache=True, nogil=True)
@@ -93,159 +84,111 @@ def _accumulate(bins: Array) -> None:
 
 
 @numba.njit(cache=True, nogil=True)
-def _bin_strips(
-    index: Index,
-    entries: Entries,
-    first: int,
-    last: int,
-    radii: Array,
-    slots: Array,
-    windows: Array,
-    correction: int,
-    bins: Array,
-) -> None:
-    """Visit each pair once, from the cell that comes first in search order."""
-    axes, limits = index.axes, radii * radii
-    for strip in range(first, last):
-        image = index.strip_image[strip]
-        start, stop = index.strip_offsets[strip], index.strip_offsets[strip + 1]
-        runs, reach = nearby_strips(index, strip, radii[-1])
-        own = 0
-        while runs[own, 0] != start:
-            own += 1
-        runs, reach = runs[own:], reach[own:]
-        near, edgy = _empty_pairs(runs[-1, 2] - start + 1), _empty_pairs(runs[-1, 2] - start + 1)
-        plain, extra = bins[image - index.strip_image[first], 0], bins[image - index.strip_image[first], 1]
-        window = (windows[image, 0], windows[image, 1], windows[image, 2], windows[image, 3])
-        _bin_cells(
-            axes, entries, start, stop, runs, reach, radii, limits, slots, window, correction, near, edgy, plain, extra
-        )
+def _sole_labels(entries: Entries, unlabelled: int) -> Array:
+    labels = np.full(len(entries.offsets) - 1, unlabelled, np.uint16)
+    for entry, cell in enumerate(entries.cell):
+        if labels[cell] != unlabelled:
+            return labels[:0]
+        labels[cell] = entries.label[entry]
+    return labels
 
 
 @numba.njit(cache=True, nogil=True)
-def _empty_pairs(n: int) -> _Pairs:
-    return _Pairs(np.empty(n, np.uint32), np.empty(n, np.uint32), np.empty(n), np.empty(n), np.empty(n), np.empty(n))
+def _bin_strips(
+    index: Index, cells: _Cells, first: int, last: int, radii: Radii, windows: Array, correction: int, bins: Array
+) -> None:
+    """Visit each pair once, from the cell that comes first in search order."""
+    for strip in range(first, last):
+        image = index.strip_image[strip]
+        start, stop = index.strip_offsets[strip], index.strip_offsets[strip + 1]
+        runs, reach = nearby_strips(index, strip, radii.values[-1])
+        own = 0
+        while runs[own, 0] != start:
+            own += 1
+        room = _BATCH + runs[-1, 2] - start
+        near, edgy = empty_pairs(room), empty_pairs(2 * room)
+        plain, extra = bins[image - index.strip_image[first], 0], bins[image - index.strip_image[first], 1]
+        window = (windows[image, 0], windows[image, 1], windows[image, 2], windows[image, 3])
+        _bin_cells(cells, start, stop, runs[own:], reach[own:], radii, window, correction, near, edgy, plain, extra)
 
 
 # Without reference counting, the arrays' pointers stay in registers. Unsigned indices spare the checks for negative
-# ones. Candidates are tested 64 at a time into the bits of a mask, since a branch on each would be mispredicted.
+# ones. Candidates are tested into the bits of a mask, since a branch on each would be mispredicted.
 @numba.njit(cache=True, nogil=True, _nrt=False)
 def _bin_cells(
-    axes: tuple[Array, ...],
-    entries: Entries,
+    cells: _Cells,
     start: int,
     stop: int,
     runs: Array,
     reach: Array,
-    radii: Array,
-    limits: Array,
-    slots: Array,
-    window: _Window,
+    radii: Radii,
+    window: Window,
     correction: int,
-    near: _Pairs,
-    edgy: _Pairs,
+    near: Pairs,
+    edgy: Pairs,
     plain: Array,
     extra: Array,
 ) -> None:
-    for cell in range(start, stop):
-        runs[0, 0] = cell + 1
+    """List the pairs of a few cells, then take them through each step together, so that every loop is long."""
+    axes, safe, limit = cells.axes, cells.safe, radii.squared[-1]
+    n_near = n_edgy = uint64(0)
+    for cell in range(uint64(start), uint64(stop)):
+        runs[0, 0] = cell + uint64(1)
         slide_runs(axes[0], runs, reach, axes[0][cell], axes[0][cell])
-        n = _gather(axes, cell, runs, limits, slots, near)
-        _add(plain, entries, cell, near, n, None, False)
-        # Far from the edges, neither this cell's circle nor a neighbour's leaves the window.
-        room = min(_gaps(axes, cell, window))
-        for backwards in (False, True):
-            if correction == _TRANSLATION or (correction != _NONE and room <= (1.001 + backwards) * radii[-1]):
-                m = _weigh(axes, cell, near, n, backwards, radii, window, correction, edgy)
-                _add(extra, entries, cell, edgy, m, edgy.weight, backwards)
-
-
-@numba.njit(cache=True, nogil=True, _nrt=False, error_model="numpy")
-def _gather(axes: tuple[Array, ...], cell: int, runs: Array, limits: Array, slots: Array, near: _Pairs) -> int:
-    """List a cell's neighbours, and the first radius that each is within."""
-    n, limit, to_slot = uint64(0), limits[-1], _SLOTS / limits[-1]
-    for k in range(len(runs)):
-        for first in range(runs[k, 0], runs[k, 1], 64):
-            mask = uint64(0)
-            for bit in range(uint64(min(64, runs[k, 1] - first))):
-                mask |= uint64(squared_distance(axes, uint64(cell), uint64(first) + bit) <= limit) << bit
-            while mask:
-                other = uint64(first) + trailing_zeros(mask)
-                mask &= mask - uint64(1)
-                squared = squared_distance(axes, uint64(cell), other)
-                r = uint64(slots[uint64(np.int64(squared * to_slot))])
-                while squared > limits[r]:
-                    r += uint64(1)
-                near.other[n], near.squared[n], near.radius[n] = other, squared, r
-                n += uint64(1)
-    return int(n)
-
-
-@numba.njit(cache=True, nogil=True, _nrt=False, fastmath={"nnan", "nsz"})
-def _gaps(axes: tuple[Array, ...], cell: int, window: _Window) -> tuple[float, float]:
-    x, y = axes[0][uint64(cell)], axes[1][uint64(cell)]
-    return min(x - window[0], window[1] - x), min(y - window[2], window[3] - y)
+        for k in range(len(runs)):
+            for position in range(runs[k, 0], runs[k, 1], PADDING):
+                first, within = uint64(position), uint64(0)
+                for bit in range(uint64(PADDING)):
+                    within |= uint64(squared_distance(axes, cell, first + bit) <= limit) << bit
+                within &= ~uint64(0) >> uint64(max(0, position + PADDING - runs[k, 1]))
+                n_near = append(axes, near, n_near, cell, first, within, False)
+                # Two radii from the edges, neither a cell's circle nor a neighbour's leaves the window.
+                if safe[cell] <= 4.001 * limit:
+                    forth = back = uint64(0)
+                    for bit in range(uint64(PADDING)):
+                        squared = squared_distance(axes, cell, first + bit)
+                        forth |= uint64(squared > safe[cell]) << bit
+                        back |= uint64(squared > safe[first + bit]) << bit
+                    n_edgy = append(axes, edgy, n_edgy, cell, first, within & forth, False)
+                    n_edgy = append(axes, edgy, n_edgy, cell, first, within & back, True)
+        if n_near >= _BATCH or cell == stop - 1:
+            find_radii(near, n_near, radii)
+            _add(plain, cells, near, n_near, None)
+            if n_edgy:
+                find_radii(edgy, n_edgy, radii)
+                weigh(axes, edgy, n_edgy, radii.values, window, correction)
+                _add(extra, cells, edgy, n_edgy, edgy.weight)
+            n_near = n_edgy = uint64(0)
 
 
 @numba.njit(cache=True, nogil=True, _nrt=False)
-def _weigh(
-    axes: tuple[Array, ...],
-    cell: int,
-    near: _Pairs,
-    n: int,
-    backwards: bool,
-    radii: Array,
-    window: _Window,
-    correction: int,
-    edgy: _Pairs,
-) -> int:
-    """List the pairs whose weight is not one, with the difference. `backwards` makes the other cell the centre."""
-    m = uint64(0)
-    for first in range(0, n, 64):
-        mask = uint64(0)
-        for bit in range(uint64(min(64, n - first))):
-            k = uint64(first) + bit
-            gap = min(_gaps(axes, near.other[k] if backwards else cell, window))
-            crosses = gap * gap < near.squared[k] if correction == _ISOTROPIC else gap < radii[-1]
-            mask |= uint64(crosses | (correction == _TRANSLATION)) << bit
-        while mask:
-            k = uint64(first) + trailing_zeros(mask)
-            mask &= mask - uint64(1)
-            edgy.other[m], edgy.radius[m], edgy.squared[m] = near.other[k], near.radius[k], near.squared[k]
-            edgy.gap_x[m], edgy.gap_y[m] = _gaps(axes, near.other[k] if backwards else cell, window)
-            m += uint64(1)
-    if correction == _ISOTROPIC:
-        isotropic_weights(edgy.gap_x, edgy.gap_y, edgy.squared, int(m), edgy.weight)
-    for pair in range(m):
-        if correction == _TRANSLATION:
-            other = edgy.other[pair]
-            edgy.weight[pair] = translation_weight(
-                axes[0][cell] - axes[0][other], axes[1][cell] - axes[1][other], window
-            )
-        elif correction == _BORDER:
-            # The pair stops counting at the first radius that crosses the edge.
-            edgy.weight[pair] = 0
-            while radii[edgy.radius[pair]] <= min(edgy.gap_x[pair], edgy.gap_y[pair]):
-                edgy.radius[pair] += 1
-        edgy.weight[pair] -= 1
-    return int(m)
-
-
-@numba.njit(cache=True, nogil=True, _nrt=False)
-def _add(
-    bins: Array, entries: Entries, cell: int, pairs: _Pairs, n: int, weights: Array | None, backwards: bool
-) -> None:
-    """Add a cell's pairs to the bins of all cells, and of each combination of their labels."""
-    (offsets, _, label), (n_labels, _, n_radii) = entries, bins.shape
-    flat, everyone = bins.flat, uint64((n_labels * n_labels - 1) * n_radii)
-    own_step, other_step = (n_radii, n_labels * n_radii) if backwards else (n_labels * n_radii, n_radii)
-    for k in range(uint64(n)):
-        flat[everyone + pairs.radius[k]] += 1.0 if weights is None else weights[k]
-    for own in range(offsets[cell], offsets[cell + 1]):
-        row = uint64(label[own] * own_step)
-        for k in range(uint64(n)):
-            other, place = pairs.other[k], row + pairs.radius[k]
-            entry, end = uint64(offsets[other]), uint64(offsets[other + uint64(1)])
-            while entry < end:
-                flat[place + label[entry] * uint64(other_step)] += 1.0 if weights is None else weights[k]
-                entry += uint64(1)
+def _add(bins: Array, cells: _Cells, pairs: Pairs, n: int, weights: Array | None) -> None:
+    """Add pairs to the bins of all cells, and of each combination of their labels."""
+    (offsets, _, label), sole = cells.entries, cells.sole_label
+    flat, per_other, per_center = bins.flat, uint64(bins.shape[2]), uint64(bins.shape[1] * bins.shape[2])
+    everyone = uint64(bins.size - bins.shape[2])
+    for pair in range(n):
+        flat[everyone + pairs.radius[pair]] += 1.0 if weights is None else weights[pair]
+    if len(sole):
+        for pair in range(n):
+            place = sole[pairs.center[pair]] * per_center + sole[pairs.other[pair]] * per_other + pairs.radius[pair]
+            pairs.place[pair] = place
+            prefetch(bins, place)
+        for pair in range(n):
+            flat[pairs.place[pair]] += 1.0 if weights is None else weights[pair]
+        return
+    # With overlapping labels, a centre's run of pairs is added once for each of its labels.
+    start = uint64(0)
+    while start < n:
+        center, stop = pairs.center[start], start + uint64(1)
+        while stop < n and pairs.center[stop] == center:
+            stop += uint64(1)
+        for own in range(offsets[center], offsets[center + uint64(1)]):
+            row = label[own] * per_center
+            for pair in range(start, stop):
+                other, place = pairs.other[pair], row + pairs.radius[pair]
+                entry, end = uint64(offsets[other]), uint64(offsets[other + uint64(1)])
+                while entry < end:
+                    flat[place + label[entry] * per_other] += 1.0 if weights is None else weights[pair]
+                    entry += uint64(1)
+        start = stop

@@ -7,16 +7,18 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+import numba
 import numpy as np
 from scipy import sparse
 
 from nichelink._caching import cached_property
-from nichelink._groups import group_rows, group_sums, indicator, ratio
-from nichelink._parallel import run, weighted_chunks
+from nichelink._groups import group_rows, group_sums, one_group, ratio
+from nichelink._parallel import run, tapered_chunks
 from nichelink._spatial.counts import count_neighbors
+from nichelink._spatial.edges import Correction
 from nichelink._spatial.index import Entries, Index, build_index, sort_labels
 from nichelink._spatial.nearest import nearest_distances
-from nichelink._spatial.pairs import Correction, PairSums, sum_pairs
+from nichelink._spatial.pairs import PairSums, sum_pairs
 from nichelink._spatial.windows import edge_distances, sides
 from nichelink._stats.mantel import expected_pairs, pair_variance
 from nichelink._types import Array
@@ -27,15 +29,25 @@ MIN_CELLS = 2
 """A pair statistic needs this many cells of each label."""
 
 _CELLS_PER_BATCH = 50_000
-_BINS_PER_BATCH = 120_000
+_BINS_PER_BATCH = 300_000
 _TISSUE_RADIUS = 40.0
 
 
 def tissue_areas(coordinates: Array, image: Array, n_images: int) -> Array:
     """Return the µm² of tissue that each cell stands for: a disc around it, shared among the cells in that disc."""
-    everyone = indicator(np.zeros(len(image), np.int8), 1)
-    neighbors = count_neighbors(coordinates, image, n_images, everyone, np.array([_TISSUE_RADIUS]))
+    neighbors = count_neighbors(coordinates, image, n_images, one_group(len(image)), np.array([_TISSUE_RADIUS]))
     return np.pi * _TISSUE_RADIUS**2 / (neighbors.ravel() + 1)
+
+
+@numba.njit(cache=True, nogil=True)
+def _overlaps(part: Array, n_parts: int, offsets: Array, labels: Array, n_labels: int) -> Array:
+    """Return parts × labels × labels: the cells that have both."""
+    both = np.zeros((n_parts, n_labels, n_labels))
+    for cell in range(len(part)):
+        for a in range(offsets[cell], offsets[cell + 1]):
+            for b in range(offsets[cell], offsets[cell + 1]):
+                both[part[cell], labels[a], labels[b]] += 1
+    return both
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,7 @@ class RegionSums:
         """Apply a statistic to a few regions at a time, which bounds the memory and fills the cores."""
         cells = group_rows(self.part, len(self.region))
         first_part = np.searchsorted(self.region, np.arange(self.region[-1] + 2))
-        bins = (self.members.shape[1] + 1) ** 2 * len(self.radii)
+        bins = (self.members.shape[1] + 2) ** 2 * len(self.radii)
         cost = cells.offsets[first_part] + first_part * (bins * _CELLS_PER_BATCH // _BINS_PER_BATCH)
 
         def apply(regions: slice) -> Result:
@@ -68,14 +80,14 @@ class RegionSums:
                 self,
                 coordinates=self.coordinates.take(rows, axis=0),
                 members=self.members[rows],
-                part=self.part[rows] - first,
+                part=(self.part[rows] - first).astype(np.int32),
                 region=self.region[first:last] - regions.start,
                 windows=self.windows[first:last],
                 per_cell={name: values[rows] for name, values in self.per_cell.items()},
             )
             return statistic(batch)
 
-        return run(apply, weighted_chunks(cost, _CELLS_PER_BATCH), description)
+        return run(apply, tapered_chunks(cost, _CELLS_PER_BATCH), description)
 
     def _pool(self, by_part: Array) -> Array:
         if len(self.region) == self.region[-1] + 1:
@@ -86,17 +98,20 @@ class RegionSums:
         """Sum a value of each cell."""
         return self._pool(group_sums(values, self.part, len(self.region)))
 
-    def _by_label(self, members: sparse.csr_array, values: Array | sparse.csr_array) -> Array:
+    def _by_label(self, members: sparse.csr_array, values: Array) -> Array:
         """Return parts × labels × columns: the sum of `values` over each label's cells."""
         n_labels = members.shape[1]
         slot = np.repeat(self.part.astype(np.int64), np.diff(members.indptr)) * n_labels + members.indices
         shape = (len(self.part), len(self.region) * n_labels)
         sums = sparse.csr_array((np.ones(len(slot)), slot, members.indptr), shape=shape).T @ values
-        return (sums.toarray() if sparse.issparse(sums) else sums).reshape(len(self.region), n_labels, -1)
+        return sums.reshape(len(self.region), n_labels, -1)
+
+    def _overlap(self, members: sparse.csr_array) -> Array:
+        return _overlaps(self.part, len(self.region), members.indptr, members.indices, members.shape[1])
 
     def overlap(self, members: sparse.csr_array) -> Array:
         """Count the cells that have both of two labels. The diagonal counts each label."""
-        return self._pool(self._by_label(members, members))
+        return self._pool(self._overlap(members))
 
     def tally(self, members: sparse.csr_array) -> Array:
         """Count the cells of each label."""
@@ -108,7 +123,7 @@ class RegionSums:
 
     @cached_property
     def _both(self) -> Array:
-        return self._by_label(self.members, self.members)[..., None]
+        return self._overlap(self.members)[..., None]
 
     @cached_property
     def _n_a(self) -> Array:
@@ -155,21 +170,21 @@ class RegionSums:
     @property
     def pairs(self) -> Array:
         """S, the ordered neighbour pairs."""
-        return self._pool(self._pairs.plain[:, :-1, :-1])
+        return self._pool(self._pairs.plain)
 
     @property
     def expected(self) -> Array:
         """The mean of S under random labelling within each part."""
-        return self._pool(expected_pairs(self._n, self._pairs.plain[:, -1:, -1:], self._possible))
+        return self._pool(expected_pairs(self._n, self._pairs.all_plain, self._possible))
 
     @property
     def variance(self) -> Array:
         """The variance of S under random labelling within each part."""
-        degrees = count_neighbors(
-            self.coordinates, self.part, len(self.region), indicator(np.zeros(len(self.part), np.int8), 1), self.radii
-        )[..., 0]
+        degrees = count_neighbors(self.coordinates, self.part, len(self.region), one_group(len(self.part)), self.radii)[
+            ..., 0
+        ]
         squared = group_sums(degrees.astype(np.float64) ** 2, self.part, len(self.region))[:, None, None]
-        n_a, all_pairs = self._n_a, self._pairs.plain[:, -1:, -1:]
+        n_a, all_pairs = self._n_a, self._pairs.all_plain
         return self._pool(pair_variance(self._n, all_pairs, squared, n_a, n_a.swapaxes(1, 2), self._both))
 
     @property
@@ -193,13 +208,13 @@ class RegionSums:
             possible = self._by_label(self.members, inner)[:, :, None] * self._n_a.swapaxes(1, 2)
             all_possible = group_sums(inner, self.part, len(self.region))[:, None, None] * self._n
         weighted = self._pairs.weighted
-        null = ratio(weighted[:, -1:, -1:], all_possible * per_area)
+        null = ratio(self._pairs.all_weighted, all_possible * per_area)
         if len(self.region) == self.region[-1] + 1:
-            return weighted[:, :-1, :-1] * ratio(self.enough, possible) * ratio(1.0, per_area), null
+            return weighted * ratio(self.enough, possible) * ratio(1.0, per_area), null
         weights = possible * per_area
         total = self._pool(weights) * self.enough
         pooled_null = ratio(self._pool(weights * np.nan_to_num(null)), total)
-        return ratio(self._pool(weighted[:, :-1, :-1] * (per_area > 0)), total), pooled_null
+        return ratio(self._pool(weighted * (per_area > 0)), total), pooled_null
 
 
 def ripley_l(k: Array) -> Array:

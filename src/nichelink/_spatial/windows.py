@@ -1,20 +1,10 @@
-"""Rectangular windows, as rows of x_min, x_max, y_min, y_max, and the weights that correct for their edges."""
+"""Rectangular windows, as rows of x_min, x_max, y_min, y_max."""
 
 import numba
 import numpy as np
 import pandas as pd
-from numpy.polynomial import Chebyshev, Polynomial
 
 from nichelink._types import Array
-
-_MAX_WEIGHT = 100.0
-"""spatstat's cap."""
-
-_SIMD = {"contract", "nnan", "nsz"}
-# The library's arccos takes one number at a time. arccos(x) / √(1 − x) is so smooth from 0 to 1 that this polynomial
-# gives it to 1e-13 and vectorises.
-_DEGREE = 15
-_ARCCOS = Chebyshev.interpolate(lambda x: np.arccos(x) / np.sqrt(1 - x), _DEGREE, [0, 1]).convert(kind=Polynomial).coef
 
 
 @numba.njit(cache=True, nogil=True)
@@ -40,36 +30,6 @@ def edge_distances(coordinates: Array, windows: Array) -> Array:
     """Return each cell's distance to the nearest edge of its own window."""
     x, y = coordinates[:, 0], coordinates[:, 1]
     return np.minimum.reduce([x - windows[:, 0], windows[:, 1] - x, y - windows[:, 2], windows[:, 3] - y])
-
-
-@numba.njit(cache=True, nogil=True, fastmath=_SIMD, inline="always")
-def _half_arc(gap: float, per_distance: float) -> float:
-    """Return the angle between the normal of an edge and the point where a circle crosses it, or zero."""
-    cosine, factor = min(max(gap, 0.0) * per_distance, 1.0), 0.0
-    for power in range(_DEGREE, -1, -1):
-        factor = factor * cosine + _ARCCOS[power]
-    return factor * np.sqrt(1 - cosine)
-
-
-@numba.njit(cache=True, nogil=True, fastmath=_SIMD, error_model="numpy", _nrt=False)
-def isotropic_weights(gap_x: Array, gap_y: Array, squared: Array, n: int, weights: Array) -> None:
-    """Write one over the share of each circle that lies inside the window, from its centre's gaps to the edges.
-
-    No radius is over half the shorter side, so a circle crosses at most one edge in each direction.
-    """
-    for k in range(np.uint64(n)):
-        per_distance = 1 / np.sqrt(squared[k])
-        arcs = _half_arc(gap_x[k], per_distance) + _half_arc(gap_y[k], per_distance)
-        outside = 2 * arcs - max(0.0, arcs - np.pi / 2)
-        weights[k] = min(_MAX_WEIGHT, 2 * np.pi / (2 * np.pi - outside))
-
-
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def translation_weight(dx: float, dy: float, window: tuple[float, float, float, float]) -> float:
-    """Return the window's area over its overlap with a copy shifted by (dx, dy)."""
-    width, height = window[1] - window[0], window[3] - window[2]
-    overlap = (width - abs(dx)) * (height - abs(dy))
-    return min(_MAX_WEIGHT, width * height / overlap) if overlap > 0 else _MAX_WEIGHT
 
 
 def tile_grid(

@@ -12,7 +12,7 @@ from scipy import sparse
 from nichelink import _store
 from nichelink._checks import listing, require_count, require_positive, require_room, warn
 from nichelink._cohort import Cohort, Factor
-from nichelink._groups import indicator, ratio
+from nichelink._groups import one_group, ratio
 from nichelink._parallel import Client, chunks, run, serial_blas
 from nichelink._regions import describe_regions
 from nichelink._slides import Labeling, Slides, Source
@@ -45,7 +45,7 @@ class Neighborhood:
         """Count each label, and last all cells, around each cell, itself included."""
         members = self.labeling.of(cohort).members
         require_room(4 * members.shape[0] * (members.shape[1] + 1), "The neighbour counts", "Pass a list of slides")
-        members = sparse.hstack([members, indicator(np.zeros(members.shape[0], np.int8), 1)], format="csr")
+        members = sparse.hstack([members, one_group(members.shape[0])], format="csr")
         counts = neighbor_counts(cohort, members, np.array([self.radius], float), self.connectivity_key, self.within)[
             :, 0
         ]

@@ -17,8 +17,8 @@ from nichelink._cohort import Cohort, Factor, Labels, column, factor, split_name
 from nichelink._groups import indicator
 from nichelink._parallel import Client
 from nichelink._slides import Labeling, Slides, Source, merge_orders
+from nichelink._spatial.edges import CORRECTIONS, Correction
 from nichelink._spatial.families import CLUSTER_SCORE_RADII, FAMILIES, Null
-from nichelink._spatial.pairs import CORRECTIONS, Correction
 from nichelink._spatial.sums import RegionSums, tissue_areas
 from nichelink._types import Array, Data
 from nichelink.tl._rcn import Neighborhood, nearest_centroids, rcn_names

@@ -6,7 +6,7 @@ from nichelink import _store
 from nichelink._checks import as_radii, require_choice
 from nichelink._parallel import Client
 from nichelink._slides import Slides, Source
-from nichelink._spatial.pairs import CORRECTIONS, Correction
+from nichelink._spatial.edges import CORRECTIONS, Correction
 from nichelink._types import Data
 from nichelink.tl._summaries import Summary, store_summary
 

@@ -14,7 +14,7 @@ from nichelink._cohort import Cohort, Labels
 from nichelink._groups import group_means
 from nichelink._regions import Regions, describe_regions, find_regions, make_tiles
 from nichelink._slides import Slides, Source
-from nichelink._spatial.pairs import Correction
+from nichelink._spatial.edges import Correction
 from nichelink._spatial.sums import RegionSums
 from nichelink._spatial.windows import sides
 from nichelink._types import Array
