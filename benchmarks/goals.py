@@ -11,8 +11,8 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import peers
-from harness import case, once, report, seconds
-from workloads import noise_rows, real_cohort, uniform_cells, with_states, write_halo
+from harness import case, once, print_row, report, seconds
+from workloads import noise_rows, uniform_cells, with_states, write_halo
 
 import nichelink as nl
 
@@ -23,8 +23,11 @@ def counts():
     report(
         "Counts at 30 and 200 µm: 40 images of 12,800 cells, 16 labels",
         lambda: nl.tl.neighborhoods(cells, "label", radii=[30, 200]),
-        "100×",
-        SciPy=lambda: seconds(lambda: peers.scipy_counts(cells, [30, 200])),
+        "100× the trees",
+        **{
+            "SciPy trees": lambda: seconds(lambda: peers.scipy_counts(cells, [30, 200])),
+            "SciPy pair lists": lambda: seconds(lambda: peers.scipy_counts_from_pairs(cells, [30, 200])),
+        },
         squidpy=lambda: 40 * seconds(lambda: peers.squidpy_counts(cells[:12_800].copy(), [30, 200]), budget=5),
         scimap=lambda: peers.scimap_seconds(cells[:12_800], [30, 200], scale=40),
     )
@@ -84,32 +87,6 @@ def cell_states():
 
 
 @case
-def counts_untuned():
-    rng = np.random.default_rng(0)
-    clumped, deep = uniform_cells(8, 12_800, 16), uniform_cells(1, 200_000, 16)
-    clumped.obsm["spatial"] = (
-        rng.normal(0, 25, (clumped.n_obs, 2)) + rng.random((12, 2))[rng.integers(12, size=clumped.n_obs)] * 1700
-    )
-    deep.obsm["spatial"] = rng.random((deep.n_obs, 3)) * 1500
-    inputs = {
-        "2,000 images of 60 cells": uniform_cells(2_000, 60, 4),
-        "one slide of 500,000 cells": uniform_cells(1, 500_000, 16),
-        "200 labels": uniform_cells(3, 12_800, 200),
-        "heavy clumps": clumped,
-        "3D, 200,000 cells": deep,
-    }
-    for name, scale in (("crc_codex", 0.37744), ("tnbc_mibi", 0.390625)):
-        if (cells := real_cohort(name, scale)) is not None:
-            cells.obs["label"], inputs[f"`{name}`"] = cells.obs["phenotype"], cells
-    for name, cells in inputs.items():
-        report(
-            f"Counts at 30 and 200 µm: {name}",
-            lambda cells=cells: nl.tl.neighborhoods(cells, "label", radii=[30, 200]),
-            SciPy=lambda cells=cells: once(lambda: peers.scipy_counts(cells, [30, 200]))[0],
-        )
-
-
-@case
 def first_call():
     script = """
 import time, anndata, numpy
@@ -125,8 +102,8 @@ print(imported - start, time.perf_counter() - imported)"""
                 [sys.executable, "-c", script], env=os.environ | {"NUMBA_CACHE_DIR": cache}
             )
             imported, called = map(float, output.split())
-            print(f"| First counts in a new process, {job} | {called:.3g} | | | |", flush=True)
-    print(f"| `import nichelink`, after anndata | {imported:.2g} | | | 1 s |", flush=True)
+            print_row(f"First counts in a new process, {job}", f"{called:.3g}", "", "", "")
+    print_row("`import nichelink`, after anndata", f"{imported:.2g}", "", "", "1 s")
 
 
 @case
@@ -136,7 +113,7 @@ def ripley():
         "Ripley, all pairs of 22 labels at 1 to 100 µm: 20 images of 4,800 cells",
         lambda: nl.tl.ripley(cells, "label", radii=range(1, 101)),
         "400×",
-        spatstat=lambda: 20 * peers.spatstat_seconds(cells[:4_800]),
+        spatstat=lambda: 20 * peers.spatstat_seconds(cells[:4_800], range(1, 101)),
     )
 
 
@@ -152,10 +129,7 @@ def rcn():
         "10×",
         **{"SciPy and scikit-learn": lambda: once(lambda: inertia.append(peers.scipy_rcn_inertia(cells, 8)))[0]},
     )
-    print(
-        f"| Their inertia over scikit-learn's: {cells.uns['rcn']['inertia'] / inertia[0]:.4f} | | | | 1.02 |",
-        flush=True,
-    )
+    print_row(f"Their inertia over scikit-learn's: {cells.uns['rcn']['inertia'] / inertia[0]:.4f}", "", "", "", "1.02")
 
 
 @case
@@ -240,7 +214,7 @@ def plot_million():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "cells.pdf"
         report("A million cells plotted and saved as a PDF", lambda: nl.pl.spatial(cells, "label").figure.savefig(path))
-        print(f"| That PDF: {path.stat().st_size / 2**20:.1f} MiB | | | | |", flush=True)
+        print_row(f"That PDF: {path.stat().st_size / 2**20:.1f} MiB", "", "", "", "")
 
 
 @case

@@ -4,24 +4,92 @@ import logging
 import os
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from harness import render
+from scipy import stats
+from scipy.spatial import cKDTree
+
+
+def _images(cells):
+    return cells.obs.groupby("image", observed=True).indices.values()
 
 
 def scipy_counts(cells, radii, key="label"):
-    from scipy.spatial import cKDTree
-
     xy, labels = cells.obsm["spatial"], cells.obs[key].cat.codes.to_numpy()
     counts = np.zeros((len(xy), len(radii), labels.max() + 1), np.int32)
-    for rows in cells.obs.groupby("image", observed=True).indices.values():
+    for rows in _images(cells):
         points, image_labels = xy[rows], labels[rows]
         for label in np.unique(image_labels):
             tree = cKDTree(points[image_labels == label])
             for i, radius in enumerate(radii):
                 counts[rows, i, label] = tree.query_ball_point(points, radius, return_length=True, workers=2)
     return counts
+
+
+def scipy_counts_from_pairs(cells, radii):
+    """Faster than a tree for each label, but it holds all of an image's pairs in memory."""
+    xy, labels = cells.obsm["spatial"], cells.obs["label"].cat.codes.to_numpy()
+    n_labels = int(labels.max()) + 1
+    counts = np.zeros((len(xy), len(radii), n_labels), np.int32)
+    for rows in _images(cells):
+        tree, image_labels = cKDTree(xy[rows]), labels[rows]
+        for i, radius in enumerate(radii):
+            pairs = tree.query_pairs(radius, output_type="ndarray")
+            slots = (pairs * n_labels + image_labels[pairs[:, ::-1]]).ravel()
+            counts[rows, i] = np.bincount(slots, minlength=len(rows) * n_labels).reshape(len(rows), n_labels)
+    return counts
+
+
+def scipy_sampled_counts(cells, radius, n_per_image):
+    xy, labels = cells.obsm["spatial"], cells.obs["label"].cat.codes.to_numpy()
+    rng = np.random.default_rng(0)
+    for rows in _images(cells):
+        drawn, image_labels = rng.permutation(rows)[:n_per_image], labels[rows]
+        [np.bincount(image_labels[near]) for near in cKDTree(xy[rows]).query_ball_point(xy[drawn], radius)]
+
+
+def scipy_pair_tables(cells, radius):
+    """Each image's pairs, by label and label."""
+    xy, labels = cells.obsm["spatial"], cells.obs["label"].cat.codes.to_numpy(np.int64)
+    for rows in _images(cells):
+        a, b = labels[rows][cKDTree(xy[rows]).query_pairs(radius, output_type="ndarray").T]
+        np.bincount(a * (labels.max() + 1) + b)
+
+
+def scipy_margin_distances(cells, tumor, radius=40):
+    xy, is_tumor = cells.obsm["spatial"], (cells.obs["label"] == tumor).to_numpy()
+    for rows in _images(cells):
+        points = xy[rows]
+        pairs = cKDTree(points).query_pairs(radius, output_type="ndarray")
+        votes = 2.0 * is_tumor[rows] - 1
+        inside = np.bincount(pairs.ravel(), votes[pairs[:, ::-1]].ravel(), len(rows)) + votes >= 0
+        margin = np.unique(pairs[inside[pairs[:, 0]] != inside[pairs[:, 1]]])
+        for side in (False, True):
+            cKDTree(points[margin[inside[margin] != side]]).query(points[inside == side], workers=2)
+
+
+def squidpy_enrichment(cells, radius):
+    import squidpy as sq
+
+    logging.disable(logging.INFO)
+    sq.gr.spatial_neighbors_radius(cells, radius=radius, library_key="image")
+    sq.gr.nhood_enrichment(cells, "label", library_key="image", show_progress_bar=False)
+
+
+def squidpy_tiles(cells, size):
+    import squidpy as sq
+
+    sq.tl.sliding_window(cells, library_key="image", window_size=size, copy=True)
+
+
+def sklearn_elbow(shares):
+    from sklearn.cluster import KMeans
+
+    return [KMeans(k, random_state=0).fit(shares).inertia_ for k in range(1, 21)]
 
 
 def pyopls_permutations(rows, n_permutations):
@@ -72,12 +140,21 @@ print(time.perf_counter() - start)"""
     return scale * _seconds_of_script(os.environ["SCIMAP_PYTHON"], cells, script)
 
 
-def spatstat_seconds(cells):
-    script = """
-suppressMessages(library(spatstat.explore)); d <- read.csv("cells.csv")
-X <- ppp(d$x, d$y, range(d$x), range(d$y), marks = factor(d$label)); labels <- levels(marks(X))
-k <- function(a, b) Kcross(X, a, b, r = 0:100 + 0, correction = "isotropic"); invisible(k("L0", "L1"))
-cat(system.time(for (a in labels) for (b in labels) k(a, b))[["elapsed"]])"""
+def spatstat_seconds(cells, radii, most_pairs=500):
+    """Time `Kcross` in each image, for the labels that it has. Past `most_pairs`, a sample of pairs stands for all."""
+    script = f"""
+suppressMessages(library(spatstat.explore)); options(warn = -1); set.seed(0); total <- 0
+k <- function(X, a, b) Kcross(X, a, b, r = c(0, {", ".join(map(str, radii))}), correction = "isotropic")
+cells <- read.csv("cells.csv", colClasses = c(label = "character"))
+for (d in split(cells, cells$image)) {{
+  X <- ppp(d$x, d$y, range(d$x), range(d$y), marks = factor(d$label)); labels <- levels(marks(X))
+  pairs <- expand.grid(a = labels, b = labels, stringsAsFactors = FALSE)
+  some <- sample(nrow(pairs), min(nrow(pairs), {most_pairs}))
+  if (total == 0) k(X, labels[1], labels[2])
+  spent <- system.time(for (i in some) k(X, pairs$a[i], pairs$b[i]), gcFirst = FALSE)[["elapsed"]]
+  total <- total + spent * nrow(pairs) / length(some)
+}}
+cat(total)"""
     return _seconds_of_script("Rscript", cells, script)
 
 
@@ -91,6 +168,7 @@ def scipy_rcn_inertia(cells, k):
 def statsmodels_mixed(rows, n_features):
     from statsmodels.api import MixedLM
 
+    warnings.simplefilter("ignore")  # Importing statsmodels turns its own on.
     X, patient = (
         np.column_stack([np.ones(rows.n_obs), rows.obs["y"].cat.codes]),
         rows.obs["patient"].cat.codes.to_numpy(),
@@ -107,13 +185,49 @@ def statsmodels_cox(rows, n_features):
         PHReg(rows.obs["time"].to_numpy(), values[:, None], rows.obs["event"].to_numpy(), ties="efron").fit()
 
 
-def lightgbm_folds(rows):
+def lightgbm_folds(rows, n_folds=None):
     from lightgbm import LGBMClassifier
 
     y, patient = rows.obs["y"].cat.codes.to_numpy(), rows.obs["patient"].cat.codes.to_numpy()
-    for held_out in np.unique(patient):
-        test = patient == held_out
+    fold = patient % n_folds if n_folds else patient
+    for held_out in np.unique(fold):
+        test = fold == held_out
         model = LGBMClassifier(subsample=0.8, subsample_freq=1, colsample_bytree=0.8, verbose=-1).fit(
             rows.X[~test], y[~test]
         )
         model.predict_proba(rows.X[test]), model.predict(rows.X[test], pred_contrib=True)
+
+
+def scipy_balance(tiles):
+    patients = tiles.obs.groupby("patient", observed=True)[["response", "age", "sex"]].first()
+    stats.ttest_ind(*(ages for _, ages in patients.groupby("response", observed=True)["age"]), equal_var=False)
+    stats.fisher_exact(pd.crosstab(patients["sex"], patients["response"]))
+
+
+def scipy_correlations(rows):
+    means = rows.to_df().groupby([rows.obs["y"], rows.obs["patient"]], observed=True).mean()
+    return [stats.spearmanr(group) for _, group in means.groupby(level=0, observed=True)]
+
+
+def squidpy_scatter(cells):
+    import squidpy as sq
+
+    render(sq.pl.spatial_scatter(cells, shape=None, color="label", return_ax=True))
+
+
+def sklearn_plot(name, truth, score):
+    from sklearn import metrics
+
+    if name == "confusion":
+        render(metrics.ConfusionMatrixDisplay.from_predictions(truth, score > 0.5).ax_)
+    else:
+        display = metrics.RocCurveDisplay if name == "roc" else metrics.PrecisionRecallDisplay
+        render(display.from_predictions(truth, score).ax_)
+
+
+def statsmodels_survival_plot(tiles):
+    from statsmodels.duration.survfunc import SurvfuncRight, plot_survfunc
+
+    patients = tiles.obs.assign(x=tiles.X[:, 0]).groupby("patient", observed=True)[["months", "death", "x"]].mean()
+    halves = patients.groupby(patients["x"] > patients["x"].median())
+    render(plot_survfunc([SurvfuncRight(half["months"], half["death"]) for _, half in halves]))

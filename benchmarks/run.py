@@ -1,35 +1,29 @@
-"""Run the benchmarks, each in a new process, and print a Markdown table.
+"""Run the benchmarks, each in a new process, and print Markdown tables.
 
 python benchmarks/run.py            all of them
-python benchmarks/run.py counts     those whose names hold a word
+python benchmarks/run.py goals      the jobs that have a goal
+python benchmarks/run.py counts     those of them whose names hold a word
+python benchmarks/run.py untuned    the spatial tools on inputs of other kinds
 python benchmarks/run.py sweep      every public tool and plot, at three sizes
 """
 
-import multiprocessing
 import sys
-import warnings
 
 import goals  # noqa: F401
 import sweep
-from harness import CASES
-
-import nichelink as nl
-
-
-def run_case(name):
-    warnings.simplefilter("ignore")
-    nl.settings.progress = False
-    CASES[name]()
-
+import untuned
+from harness import CASES, in_new_process, print_header
 
 if __name__ == "__main__":
-    print("| job | seconds | peak GiB | peers in the same run | goal |\n| --- | --: | --: | --- | --- |", flush=True)
-    for name in CASES:
-        if any(word in name for word in sys.argv[1:] or [""]):
-            process = multiprocessing.get_context("spawn").Process(target=run_case, args=(name,))
-            process.start()
-            process.join()
-            if process.exitcode:
-                sys.exit(f"{name} failed.")
-    if sys.argv[1:] in ([], ["sweep"]):
+    words = sys.argv[1:] or ["goals", "untuned", "sweep"]
+    chosen = [job for name, job in CASES.items() if "goals" in words or any(word in name for word in words)]
+    if not chosen and not {"untuned", "sweep"} & set(words):
+        sys.exit(f"No such benchmark. Choose goals, untuned, sweep or one of: {', '.join(CASES)}.")
+    if chosen:
+        print_header("job", "seconds", "peak GiB", "peers in the same run", "goal")
+    for job in chosen:
+        in_new_process(job)
+    if "untuned" in words:
+        untuned.main()
+    if "sweep" in words:
         sweep.main()

@@ -1,17 +1,13 @@
 """Time every public tool and plot once, through AnnData and SpatialData, at three sizes."""
 
-import io
-import multiprocessing
 import tempfile
-import warnings
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import matplotlib.pyplot as plt
+import estimates
 import numpy as np
 import pandas as pd
-from harness import once
-from workloads import tissue
+from harness import describe, in_new_process, once, print_header, print_row, render, seconds
+from workloads import as_spatialdata, tissue
 
 import nichelink as nl
 
@@ -24,55 +20,50 @@ HEADERS = {
     "mcmicro": "X_centroid,Y_centroid,CellID,Area,CD3,CD8",
     "cells": "x,y,cell_id,phenotype,CD3,CD8",
 }
+RIPLEY_RADII = range(5, 101, 5)
 
 
-def as_spatialdata(table, with_points=False):
-    import spatialdata as sd
-    from spatialdata.models import PointsModel, TableModel
+class Timings(dict):
+    """Calls public functions by name, and keeps the seconds and the peak memory of each."""
 
-    if not with_points:
-        return sd.SpatialData(tables={"table": TableModel.parse(table)})
-    table.obs["instance"], xy = np.arange(table.n_obs), table.obsm.pop("spatial")
-    groups = table.obs.groupby("patient", observed=True).indices
-    points = {name: PointsModel.parse(pd.DataFrame(xy[rows], rows, ["x", "y"])) for name, rows in groups.items()}
-    table = TableModel.parse(table, region=list(points), region_key="patient", instance_key="instance")
-    return sd.SpatialData(points=points, tables={"table": table})
-
-
-def measure(size, interface):
-    warnings.simplefilter("ignore")
-    nl.settings.progress, measured = False, {}
-    wrap = as_spatialdata if interface == "SpatialData" else lambda table, **options: table
-
-    def call(name, *arguments, **options):
+    def __call__(self, name, *arguments, **options):
         space, _, function = name.partition(".")
         returned = []
 
         def run():
             returned.append(getattr(getattr(nl, space), function)(*arguments, **options))
             if space == "pl":
-                returned[0].figure.savefig(io.BytesIO(), format="png")
-                plt.close("all")
+                render(returned[0])
 
-        measured[name] = once(run)
+        self[name] = once(run)
         return returned[0]
 
-    n_patients, n_images, n_cells = SIZES[size]
-    if interface == "AnnData":
-        with tempfile.TemporaryDirectory() as folder:
-            body = pd.DataFrame(np.random.default_rng(0).integers(0, 900, (n_cells, 6))).to_csv(
-                index=False, header=False
-            )
-            for vendor, header in HEADERS.items():
-                with open(path := Path(folder) / "cells.csv", "w") as file:
-                    file.writelines([header + "\n"] + [body] * (n_patients * n_images))
-                call(f"io.read_{vendor}", path, microns_per_pixel=0.5)
-            counts = pd.DataFrame(np.ones((65, 2 * n_patients * n_images))).add_prefix("ROI ")
-            with pd.ExcelWriter(path := Path(folder) / "dsp.xlsx") as book:
-                pd.DataFrame({"SegmentDisplayName": counts.columns}).to_excel(book, sheet_name="SegmentProperties")
-                counts.rename_axis("TargetName").to_excel(book, sheet_name="TargetCountMatrix")
-            call("io.read_geomx", path)
 
+def readers(size):
+    n_patients, n_images, n_cells = SIZES[size]
+    call = Timings()
+    body = pd.DataFrame(np.random.default_rng(0).integers(0, 900, (n_cells, 6))).to_csv(index=False, header=False)
+    with tempfile.TemporaryDirectory() as folder:
+        for vendor, header in HEADERS.items():
+            with open(path := Path(folder) / "cells.csv", "w") as file:
+                file.writelines([header + "\n"] + [body] * (n_patients * n_images))
+            call(f"io.read_{vendor}", path, microns_per_pixel=0.5)
+        # The files differ only in their headers.
+        parsing = seconds(lambda: pd.read_csv(path))
+        others = {name: {"pandas": parsing} for name in call}
+        counts = pd.DataFrame(np.ones((65, 2 * n_patients * n_images))).add_prefix("ROI ")
+        with pd.ExcelWriter(path := Path(folder) / "dsp.xlsx") as book:
+            pd.DataFrame({"SegmentDisplayName": counts.columns}).to_excel(book, sheet_name="SegmentProperties")
+            counts.rename_axis("TargetName").to_excel(book, sheet_name="TargetCountMatrix")
+        call("io.read_geomx", path)
+        others["io.read_geomx"] = {"pandas": seconds(lambda: pd.read_excel(path, None))}
+    return call, others
+
+
+def tools(size, interface, with_peers=False):
+    n_patients, n_images, n_cells = SIZES[size]
+    call, tile_size = Timings(), 1000 if n_cells > 10_000 else 400
+    wrap = as_spatialdata if interface == "SpatialData" else lambda table, **options: table
     table = tissue(n_patients, n_images, n_cells)
     t_cells = table.obs["phenotype"].isin(["CD8 T", "CD4 T"]).to_numpy()
     sheet = pd.DataFrame({"patient": table.obs["patient"].cat.categories, "stage": "III"})
@@ -83,26 +74,25 @@ def measure(size, interface):
     call("pp.phenotype", cells, {"CD8 T": "CD3+ CD8+", "Tumor": "PanCK+"}, key_added="gated")
     call("pp.cell_states", cells)
     call("pp.filter_images", cells)
-    call("pp.tile", cells, size=1000 if n_cells > 10_000 else 400)
+    call("pp.tile", cells, size=tile_size)
     call("tl.compartments", cells, "phenotype")
     call("tl.rcn", cells, "phenotype")
     call("tl.transfer", cells, cells, "rcn", key_added="transferred")
-    call("tl.ripley", cells, "phenotype", radii=range(5, 101, 5))
+    call("tl.ripley", cells, "phenotype", radii=RIPLEY_RADII)
     call("tl.colocalization", cells, "phenotype")
     call("tl.sample_cells", cells, "phenotype", radii=[30], n_per_image=100)
     tiles = wrap(call("tl.region_features", cells, "phenotype", by="tile"))
     call("tl.neighborhoods", cells, "phenotype", radii=[30, 200])
     call("tl.opls", cells, "response", use_rep="neighborhoods", mask_obs=t_cells)
-    call("tl.compare", tiles, "response", n_shuffles=10)
+    call("tl.compare", tiles, "response")
+    nl.tl.compare(tiles, "response", n_shuffles=10)
     call("tl.survival", tiles, "months", "death")
     call("tl.balance", tiles, "response", ["age", "sex"])
     call("tl.correlations", tiles, "response")
     call("tl.predict", tiles, "response", n_folds=5)
     nl.tl.opls(tiles, "response", select="lasso", n_permutations=0, n_bootstraps=0)
     rois = wrap(nl.datasets.simulate_geomx(n_rois=2 * n_images))
-    nl.settings.n_threads = 1  # Idle worker processes would keep this one from ending.
     nl.tl.predict(rois, "interface", model=nl.models.BART(n_warmup=5, n_draws=5), n_folds=2, explain=False)
-    nl.settings.n_threads = None
     call("pp.filter_rois", rois)
     call("pp.normalize_controls", rois)
 
@@ -127,23 +117,33 @@ def measure(size, interface):
     )
     for name in nl.pl.__all__:
         call(f"pl.{name}", *plots.get(name, (cells,)))
-    return measured
+    if not with_peers:
+        return call, {}
+    others = estimates.of_cells(cells, "phenotype", "Tumor", RIPLEY_RADII, tile_size)
+    others |= estimates.of_neighborhoods(cells, t_cells) | estimates.of_tiles(tiles)
+    return call, others | estimates.of_plots(cells, tiles, nl.get.predictions(cells, "opls"))
 
 
-def warm_and_measure(size, interface):
-    measure(next(iter(SIZES)), interface)
-    return measure(size, interface)
+def measure(size, interface):
+    """Run the smallest size first, to load the libraries and kernels."""
+    smallest = next(iter(SIZES))
+    if interface == "files":
+        readers(smallest)
+        return readers(size)
+    tools(smallest, interface)
+    return tools(size, interface, with_peers=interface == "AnnData")
 
 
 def main(sizes=SIZES):
-    columns = {}
+    columns, others = {}, {size: {} for size in sizes}
     for size in sizes:
-        for interface in ("AnnData", "SpatialData"):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                columns[f"{size}, {interface}"] = pool.submit(warm_and_measure, size, interface).result()
-    print("\n| seconds (peak GiB) | " + " | ".join(columns) + " |\n| --- |" + " --: |" * len(columns))
+        for interface in ("files", "AnnData", "SpatialData"):
+            ours, theirs = in_new_process(measure, size, interface)
+            columns.setdefault((size, "AnnData" if interface == "files" else interface), {}).update(ours)
+            others[size] |= theirs
+    print_header("call", "peer", *map(", ".join, columns))
     for name in next(iter(columns.values())):
         cells = (
-            f"{round(each[name][0], 2):.3g} ({each[name][1]:.1f})" if name in each else "" for each in columns.values()
+            describe(*ours[name], others[size].get(name)) if name in ours else "" for (size, _), ours in columns.items()
         )
-        print(f"| `{name}` | " + " | ".join(cells) + " |", flush=True)
+        print_row(f"`{name}`", ", ".join(others[size].get(name, ())), *cells)

@@ -70,7 +70,34 @@ def real_cohort(name, microns_per_pixel):
     cells = nl.io.read_cells(folder / "cells.parquet", microns_per_pixel=microns_per_pixel)
     nl.pp.add_metadata(cells, folder / "samples.csv", on="image_id")
     nl.pp.setup(cells, library_key="image", patient_key="patient_id")
+    cells.obs["label"] = cells.obs["phenotype"]
     return cells
+
+
+def clumped_cells():
+    cells, rng = uniform_cells(8, 12_800, 16), np.random.default_rng(0)
+    middles = 1700 * rng.random((12, 2))
+    cells.obsm["spatial"] = rng.normal(0, 25, (cells.n_obs, 2)) + middles[rng.integers(12, size=cells.n_obs)]
+    return cells
+
+
+def cells_in_3d():
+    cells = uniform_cells(1, 200_000, 16)
+    cells.obsm["spatial"] = 1500 * np.random.default_rng(0).random((cells.n_obs, 3))
+    return cells
+
+
+def as_spatialdata(table, with_points=False):
+    import spatialdata as sd
+    from spatialdata.models import PointsModel, TableModel
+
+    if not with_points:
+        return sd.SpatialData(tables={"table": TableModel.parse(table)})
+    table.obs["instance"], xy = np.arange(table.n_obs), table.obsm.pop("spatial")
+    groups = table.obs.groupby("patient", observed=True).indices
+    points = {name: PointsModel.parse(pd.DataFrame(xy[rows], rows, ["x", "y"])) for name, rows in groups.items()}
+    table = TableModel.parse(table, region=list(points), region_key="patient", instance_key="instance")
+    return sd.SpatialData(points=points, tables={"table": table})
 
 
 def noise_rows(n_rows, n_features, n_patients, seed=0):
