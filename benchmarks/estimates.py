@@ -49,12 +49,17 @@ def of_cells(cells, key, tumor, ripley_radii, tile_size=None):
         "tl.compartments": {"SciPy": scaled(peers.scipy_margin_distances, tumor)},
         "tl.rcn": {"SciPy, scikit-learn": assigning + elbow},
         "tl.transfer": {"SciPy, scikit-learn": assigning},
-        "tl.colocalization": {"squidpy": scaled(peers.squidpy_enrichment, 30)},
         "tl.region_features": {"SciPy": scaled(peers.scipy_pair_tables, 30)},
         "tl.sample_cells": {"SciPy": scaled(peers.scipy_sampled_counts, 30, 100)},
     }
     if part.obsm["spatial"].shape[1] == 2:
         times["tl.ripley"] = {"spatstat": scale * peers.spatstat_seconds(part, ripley_radii, most_pairs=50)}
+    # squidpy compiles a kernel in each call. That is not scaled up, and for 200 labels it takes over five minutes.
+    if len(labels := part.obs["label"].cat.categories) < 50:
+        few = part[part.obs.groupby("label", observed=True).head(500 // len(labels)).index].copy()
+        few.obs["image"] = pd.Categorical(["0"] * few.n_obs)
+        fixed, whole = (_best(peers.squidpy_enrichment, each, 30) for each in (few, part))
+        times["tl.colocalization"] = {"squidpy": fixed + scale * (whole - fixed)}
     if tile_size:
         times["pp.tile"] = {"squidpy": scaled(peers.squidpy_tiles, tile_size)}
     return times

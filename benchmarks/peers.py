@@ -212,7 +212,7 @@ def scipy_correlations(rows):
 def squidpy_scatter(cells):
     import squidpy as sq
 
-    render(sq.pl.spatial_scatter(cells, shape=None, color="label", return_ax=True))
+    render(sq.pl.spatial_scatter(cells, shape=None, library_id="0", color="label", return_ax=True))
 
 
 def sklearn_plot(name, truth, score):

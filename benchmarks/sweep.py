@@ -65,7 +65,7 @@ def tools(size, interface, with_peers=False):
     call, tile_size = Timings(), 1000 if n_cells > 10_000 else 400
     wrap = as_spatialdata if interface == "SpatialData" else lambda table, **options: table
     table = tissue(n_patients, n_images, n_cells)
-    t_cells = table.obs["phenotype"].isin(["CD8 T", "CD4 T"]).to_numpy()
+    t_cells = table.obs["phenotype"].isin(["CD8 T", "CD4 T"])
     sheet = pd.DataFrame({"patient": table.obs["patient"].cat.categories, "stage": "III"})
     cells = wrap(table, with_points=True)
     call("pp.setup", cells, library_key="image", patient_key="patient", batch_key="batch")

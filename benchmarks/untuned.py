@@ -39,7 +39,9 @@ def measure(name):
             call()
             measured[tool] = seconds(call), once(call)[1]
     others = estimates.of_cells(cells, "label", tumor, RIPLEY_RADII)
-    print_row(name, *(describe(*measured[tool], others[f"tl.{tool}"]) if tool in measured else "" for tool in TOOLS))
+    print_row(
+        name, *(describe(*measured[tool], others.get(f"tl.{tool}")) if tool in measured else "" for tool in TOOLS)
+    )
 
 
 def main():

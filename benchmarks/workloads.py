@@ -37,7 +37,7 @@ def tissue(n_patients, n_images, n_cells):
     obs = (
         base.obs.reset_index(drop=True)
         .iloc[rows]
-        .set_axis(pd.Index(pa.array(np.arange(len(rows))).cast("string").to_pandas()))
+        .set_axis(pd.Index(pa.array(np.arange(len(rows))).cast("string").to_pandas(deduplicate_objects=False)))
     )
     image = obs["image"].cat.codes.to_numpy(np.int32) * copies + np.arange(len(rows)) // base.n_obs
     obs["image"] = pd.Categorical.from_codes(image, [f"image{i}" for i in range(image.max() + 1)])

@@ -78,8 +78,9 @@ def group_means(values: Array, codes: Array, n_groups: int) -> Array:
 
 def first_rows(codes: Array, n_groups: int) -> Array:
     """Return each group's first row. Every group must have one."""
-    groups = group_rows(codes, n_groups)
-    return groups.rows[groups.offsets[:-1]]
+    first, starts = np.zeros(n_groups + 1, np.int64), np.flatnonzero(run_starts(codes))[::-1]
+    first[codes[starts]] = starts  # Of repeated assignments, the last holds.
+    return first[:-1]
 
 
 def is_constant_within(values: Array, codes: Array) -> bool:

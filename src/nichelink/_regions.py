@@ -1,7 +1,7 @@
 """A cohort's regions: images, tiles, or the levels of any column."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -65,11 +65,16 @@ def make_tiles(cohort: Cohort, size: float, min_cells: int) -> tuple[Regions, pd
     return Regions(Factor(codes, list(table["tile"])), codes, np.arange(len(table)), windows), table
 
 
+def _equal(left: Any, right: Any) -> bool:
+    """Compare two columns, in which missing values are alike."""
+    return pd.Series(left, copy=False).equals(pd.Series(right, copy=False))
+
+
 def describe_regions(cohort: Cohort, cells: Factor, keys: Sequence[str] | None = None) -> pd.DataFrame:
     """Return a row per region, with its number of cells and each ``obs`` column that is the same for all of them."""
     first = first_rows(cells.codes, len(cells.names))
-    rows = np.flatnonzero(cells.codes >= 0)
-    model = first[cells.codes[rows]]
+    rows = slice(None) if cells.codes.min(initial=0) >= 0 else cells.codes >= 0
+    region = cells.codes[rows]
     columns = {}
     for key in cohort.adata.obs.columns if keys is None else dict.fromkeys([*cohort.design.columns(), *keys]):
         values = column(cohort.adata, key)
@@ -77,11 +82,12 @@ def describe_regions(cohort: Cohort, cells: Factor, keys: Sequence[str] | None =
             columns[key] = values.array[first]
             continue
         # Most columns describe cells, which a glance at a few of them shows.
-        for step in (max(1, len(rows) // 1_000), 1):
-            codes = values.array.codes if isinstance(values.dtype, pd.CategoricalDtype) else values.array
-            if not pd.Series(codes[rows[::step]]).equals(pd.Series(codes[model[::step]])):
+        codes = values.array.codes if isinstance(values.dtype, pd.CategoricalDtype) else values.array
+        own, model = codes[rows], codes[first]
+        for step in (max(1, len(region) // 1_000), 1):
+            if not _equal(own[::step], model[region[::step]]):
                 break
         else:
             columns[key] = values.array[first]
-    columns["n_cells"] = np.bincount(cells.codes[rows], minlength=len(first))
+    columns["n_cells"] = np.bincount(region, minlength=len(first))
     return pd.DataFrame(columns, index=pd.Index(cells.names, dtype=object))

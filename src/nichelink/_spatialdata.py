@@ -8,7 +8,8 @@ import pandas as pd
 from anndata import AnnData
 
 from nichelink._checks import listing, require_key
-from nichelink._groups import group_rows, is_constant_within
+from nichelink._groups import group_rows, is_constant_within, run_starts
+from nichelink._parallel import run
 from nichelink._types import Array, Data
 
 if TYPE_CHECKING:
@@ -57,31 +58,37 @@ def annotates_elements(data: Data, table: AnnData) -> bool:
 def element_centroids(sdata: "SpatialData", table: AnnData, image: Array, system: str | None) -> Array:
     """Return the centroid of each row's shape, point or label, joined by element name and instance id."""
     attrs = table.uns["spatialdata_attrs"]
-    element, names = pd.factorize(table.obs[attrs["region_key"]])
-    instance = table.obs[attrs["instance_key"]].to_numpy()
-    groups = group_rows(element, len(names))
+    element, instance = pd.Categorical(table.obs[attrs["region_key"]]), table.obs[attrs["instance_key"]].to_numpy()
+    groups = group_rows(element.codes, len(element.categories))
+    names = {name: groups.of(i) for i, name in enumerate(element.categories) if len(groups.of(i))}
     spatial_elements = {name: value for _, name, value in sdata.gen_spatial_elements()}
     for name in names:
         require_key(name, spatial_elements, "the SpatialData", "The table annotates it, so its coordinates are needed.")
-    mixes_elements = not is_constant_within(element, image)
+    starts = run_starts(element.codes, image)
+    mixes_elements = not is_constant_within(element.codes[starts], image[starts])
     systems = _choose_systems({name: spatial_elements[name] for name in names}, system, mixes_elements)
 
-    coordinates = np.zeros((table.n_obs, 3))
-    n_axes = 2
-    for i, name in enumerate(names):
+    def place(name: str) -> Array:
         ids, points = _centroids(spatial_elements[name], systems[name])
         if not ids.is_unique:
             raise ValueError(f"The instance ids of {name!r} are not unique, so rows can't be matched. Renumber them.")
-        rows = groups.of(i)
+        rows = names[name]
         found = ids.get_indexer(instance[rows])
         if (found < 0).any():
             raise ValueError(
                 f"{(found < 0).sum():,} rows of the table have an instance id that {name!r} lacks, such as "
                 f"{listing(instance[rows][found < 0], 3)}. Drop them, or correct obs[{attrs['instance_key']!r}]."
             )
-        coordinates[rows, : points.shape[1]] = points[found]
-        n_axes = max(n_axes, points.shape[1])
-    return coordinates[:, :n_axes]
+        return points.take(found, axis=0)
+
+    placed = run(place, list(names), "Locating cells")
+    # A row that names no element has no place.
+    coordinates = np.zeros((table.n_obs, max((points.shape[1] for points in placed), default=2)))
+    coordinates[element.codes < 0] = np.nan
+    for rows, points in zip(names.values(), placed, strict=True):
+        for axis, values in enumerate(points.T):
+            coordinates[:, axis][rows] = values
+    return coordinates
 
 
 def _centroids(element: Any, system: str) -> tuple[pd.Index, Array]:

@@ -155,19 +155,22 @@ def _pack_image(coordinates: Array, keys: Array, start: int, row: Array, axes: A
     for cell in range(n):
         row[uint64(start + place[cell])] = rows[cell]
 
+    for i in range(uint64(start), uint64(start + n)):
+        for axis in range(n_axes):
+            axes[axis, i] = coordinates[uint64(row[i]), axis]
+
     # float32 may have tied two x values that float64 tells apart.
     for first in range(start, start + n, per_strip):
-        strip = row[first : min(first + per_strip, start + n)]
-        for i in range(1, len(strip)):
-            moved, k = strip[i], i
-            while k and coordinates[uint64(strip[k - 1]), 0] > coordinates[uint64(moved), 0]:
-                strip[k] = strip[k - 1]
+        for i in range(first + 1, min(first + per_strip, start + n)):
+            k = i
+            while k > first and axes[0, uint64(k - 1)] > axes[0, uint64(k)]:
+                row[k - 1], row[k] = row[k], row[k - 1]
+                for axis in range(n_axes):
+                    axes[axis, k - 1], axes[axis, k] = axes[axis, k], axes[axis, k - 1]
                 k -= 1
-            strip[k] = moved
 
     for axis in range(n_axes):
         for i in range(uint64(start), uint64(start + n)):
-            axes[axis, i] = coordinates[uint64(row[i]), axis]
             rough[axis, i] = axes[axis, i] - middle[axis]
     sizes = np.empty((n - 1) // per_strip + 1, np.int64)
     sizes.fill(per_strip)

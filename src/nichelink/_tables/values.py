@@ -132,8 +132,8 @@ def join(batches: Sequence[pa.Array], kind: Kind) -> "Array | pd.api.extensions.
         [batch if batch.type == dtype else pa.nulls(len(batch), dtype) for batch in batches], dtype
     )
     if pa.types.is_dictionary(dtype):
-        labels = column.to_pandas().array.remove_unused_categories()
-        return labels.reorder_categories(sorted(labels.categories, key=_natural))
+        labels = column.to_pandas().array
+        return labels.set_categories(sorted(labels.unique().dropna(), key=_natural))
     if dtype == pa.bool_() and column.null_count:
         return column.cast("float32").to_numpy() if kind == "call" else pd.array(column.to_pandas(), "boolean")
     values = np.require(column.to_numpy(), requirements="W")

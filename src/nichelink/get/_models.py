@@ -145,7 +145,8 @@ def stored_predictions(
     return params, rows, everyone.take(rows), cohort.patients.take(rows)
 
 
-def _class_predictions(data: Data, key: str, level: Level, table_key: str | None) -> pd.DataFrame:
+def class_predictions(data: Data, key: str, level: Level, table_key: str | None) -> pd.DataFrame:
+    """Return the predictions whose class is known, and refuse a model of a number."""
     table = predictions(data, key, level=level, table_key=table_key)
     if "call" not in table:
         raise ValueError(f"{key!r} predicts a number, not classes. See nl.pl.residuals.")
@@ -175,7 +176,7 @@ def confusion(data: Data, key: str, *, level: Level = "row", table_key: str | No
     >>> nl.get.confusion(cells, "opls", level="patient").shape
     (2, 2)
     """
-    table = _class_predictions(data, key, level, table_key)
+    table = class_predictions(data, key, level, table_key)
     return table.groupby(["observed", "call"], observed=False).size().unstack()
 
 
@@ -202,7 +203,7 @@ def curves(data: Data, key: str, *, level: Level = "row", table_key: str | None 
     >>> float(nl.get.curves(cells, "opls")["recall"].iloc[-1])
     1.0
     """
-    table = _class_predictions(data, key, level, table_key)
+    table = class_predictions(data, key, level, table_key)
     if "predicted" not in table:
         raise ValueError(f"Curves are for two classes, and {key!r} has more. See nl.pl.confusion.")
     sweep = curve(table["observed"].cat.codes.to_numpy(float), table["predicted"].to_numpy())
@@ -241,7 +242,8 @@ def scores(data: Data, key: str = "opls", *, table_key: str | None = None) -> pd
     require_key(key, adata.obsm, "`obsm`", "Run nl.tl.opls again.")
     values = np.asarray(adata.obsm[key])
     names = ["predictive", *(f"orthogonal_{i}" for i in range(1, values.shape[1]))]
-    return pd.DataFrame(values, adata.obs_names, names).dropna()
+    scored = ~np.isnan(values).any(axis=1)
+    return pd.DataFrame(values[scored], adata.obs_names[scored], names)
 
 
 def vip_convergence(data: Data, key: str = "opls", *, table_key: str | None = None) -> pd.DataFrame:

@@ -5,13 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import add, and_
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from anndata import AnnData
+from anndata import AnnData, settings
 
 from nichelink import _store
 from nichelink._checks import listing, require_choice, require_positive, warn
@@ -149,9 +151,9 @@ def _read(table: Table, layout: Layout, scale: float) -> Cells:
     rest = [i for i, name in enumerate(table.header) if name and i not in kinds and i not in layout.ignored]
     values = table.read(kinds | {i: "text" if is_id(table.header[i]) else "auto" for i in rest})
 
-    coordinates = np.column_stack([sum(values.pop(i) for i in axis) / len(axis) * scale for axis in layout.axes])
+    coordinates = np.column_stack([reduce(add, map(values.pop, axis)) / len(axis) * scale for axis in layout.axes])
     for what, gaps in (
-        ("position", ~np.isfinite(coordinates).all(axis=1)),
+        ("position", ~reduce(and_, np.isfinite(coordinates).T)),
         ("image name", pd.isna(values[text["image"]]) if "image" in text else np.zeros(1, bool)),
     ):
         if gaps.any() and (what == "position" or not gaps.all()):
@@ -304,4 +306,6 @@ def to_anndata(cells: Cells, intensity: Intensity = None) -> AnnData:
     obs = pd.DataFrame(
         dict(zip(tidy_names(map(_store.safe_name, cells.obs), []), cells.obs.values(), strict=True)), index, copy=False
     )
-    return AnnData(X, obs=obs, var=var, obsm=obsm, layers=layers, uns={STUDY_KEY: reader_record()})
+    # The names are row numbers, and checking that they differ would take longer than reading the file.
+    with settings.override(check_uniqueness=False):
+        return AnnData(X, obs=obs, var=var, obsm=obsm, layers=layers, uns={STUDY_KEY: reader_record()})

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from nichelink import _store, get
 from nichelink._calls import CALLS, call_layer, marker_columns
-from nichelink._checks import require_key
+from nichelink._checks import as_list, require_key
 from nichelink._cohort import Cohort, column, dense, factor, matrix
 from nichelink._groups import first_rows, is_constant_within
 from nichelink._spatialdata import table_of
@@ -47,9 +47,7 @@ def gates(
     cuts = pd.DataFrame(columns=["marker", "image", "threshold", "layer"])
     if "gate" in adata.uns:
         cuts = _store.plain(_store.read(data, table_key, "gate", "pp.gate")["thresholds"])
-    markers = (
-        [markers] if isinstance(markers, str) else list(markers or cuts["marker"].unique()) or list(adata.var_names)
-    )
+    markers = as_list(cuts["marker"].unique() if markers is None else markers) or list(adata.var_names)
     if not 0 < len(markers) <= _MAX_PANELS:
         raise ValueError(f"One figure holds 1 to {_MAX_PANELS} markers, not {len(markers)}. List some in `markers`.")
     columns = marker_columns(adata, markers)

@@ -39,7 +39,7 @@ def scores(
     entry, adata = _store.read(data, table_key, key, "tl.opls"), table_of(data, table_key)
     xy = get.scores(data, key, table_key=table_key).to_numpy()
     color = color or entry["params"]["outcome"]
-    values = row_values(adata, color, entry["params"].get("layer"))[~np.isnan(adata.obsm[key][:, 0])].rename(color)
+    values = row_values(adata, color, entry["params"].get("layer")).iloc[~np.isnan(adata.obsm[key][:, 0])].rename(color)
     if color == entry["params"]["outcome"] and len(entry["params"]["classes"]):
         values = values.astype("category")
     shares = [f"({share:.0%} of the variance)" for share in entry["r2x_components"]]

@@ -10,7 +10,7 @@ from nichelink import _store, get
 from nichelink._checks import require_key
 from nichelink._spatialdata import table_of
 from nichelink._types import Data
-from nichelink.get._models import MODEL_TOOLS
+from nichelink.get._models import MODEL_TOOLS, class_predictions
 from nichelink.pl._models import metric_label, model_labels
 from nichelink.pl._style import GREY, default_colors, finish, forest, legend, name_ticks, new_axes, palette
 
@@ -75,9 +75,7 @@ def patient_accuracy(data: Data, key: str, *, table_key: str | None = None, ax: 
     >>> ax = nl.pl.patient_accuracy(tiles, "opls")
     """
     params = _store.read(data, table_key, key, *MODEL_TOOLS)["params"]
-    rows = get.predictions(data, key, table_key=table_key).dropna(subset="observed")
-    if "call" not in rows:
-        raise ValueError(f"{key!r} predicts a number, not classes. See nl.pl.residuals.")
+    rows = class_predictions(data, key, "row", table_key)
     by_patient = rows.assign(right=rows["call"] == rows["observed"]).groupby("patient", observed=True)
     table = by_patient.agg(right=("right", "mean"), observed=("observed", "first"), n_classes=("observed", "nunique"))
     is_patients = (table["n_classes"] == 1).all()

@@ -9,7 +9,7 @@ import pandas as pd
 from nichelink import _store
 from nichelink._checks import listing, require_count, require_key, warn
 from nichelink._cohort import Cohort, dense
-from nichelink._groups import ratio
+from nichelink._groups import ratio, run_starts
 from nichelink._names import matches
 from nichelink._spatialdata import table_of
 from nichelink._types import Array, Data
@@ -93,7 +93,9 @@ def filter_images(
 def _duplicates(cohort: Cohort, members: Any) -> Array:
     place = pd.DataFrame(cohort.coordinates).assign(image=cohort.images.codes)
     # A hash narrows millions of cells to a few suspects, which are then compared in full.
-    suspects = np.flatnonzero(pd.util.hash_pandas_object(place, index=False).duplicated(keep=False))
+    hashes = pd.util.hash_pandas_object(place, index=False)
+    in_order = np.sort(hashes)
+    suspects = np.flatnonzero(hashes.isin(in_order[~run_starts(in_order)]))
     measured = [dense(values[suspects]) for values in (cohort.adata.X, members) if values is not None]
     duplicate = np.zeros(len(place), bool)
     duplicate[suspects] = pd.DataFrame(np.hstack([place.iloc[suspects], *measured])).duplicated()

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from nichelink import _store
 from nichelink._calls import marker_columns
-from nichelink._checks import as_radii, require_count, require_key
+from nichelink._checks import as_list, as_radii, require_count, require_key
 from nichelink._cohort import Cohort, column, dense, matrix
+from nichelink._groups import Groups, group_rows
 from nichelink._parallel import Client
 from nichelink._slides import Slides, Source, concat_rows
 from nichelink._study import STUDY_KEY
-from nichelink._types import Data, Seed
+from nichelink._types import Array, Data, Seed
 from nichelink.tl._graph import neighbor_counts
 from nichelink.tl._neighborhoods import describe_counts
 
@@ -71,23 +72,21 @@ def sample_cells(
     >>> drawn.obsm["neighborhoods"].shape
     (4000, 7)
     """
-    radii, markers = as_radii(radii), list(markers)
+    radii, markers = as_radii(radii), as_list(markers)
     require_count("n_per_image", n_per_image, 1)
     slides = Slides(data, table_key, client, cluster_key, states)
     labeling, seed = slides.labeling, int(np.random.default_rng(rng).integers(2**63))
-    centers = [centers] if isinstance(centers, str) else centers
-    for label in centers or ():
+    centers = as_list(() if centers is None else centers)
+    for label in centers:
         require_key(label, labeling.names, f"the labels of {cluster_key!r}")
     entry = describe_counts(cluster_key, radii, labeling.names)
 
     def draw(cohort: Cohort) -> tuple[pd.DataFrame, list[np.ndarray]]:
         members = labeling.of(cohort).members
-        rows = np.arange(members.shape[0])
+        image, names = cohort.images
         if centers:
-            rows = np.flatnonzero(members @ np.isin(labeling.names, centers).astype(np.int32))
-        rows = rows[np.argsort(cohort.tickets(seed)[rows])]
-        image = pd.Series(cohort.images.codes[rows])
-        rows = np.sort(rows[image.groupby(image).cumcount() < n_per_image])
+            image = np.where(members @ np.isin(labeling.names, centers).astype(np.int32), image, -1)
+        rows = _lowest_tickets(cohort.tickets(seed), group_rows(image, len(names)), n_per_image)
         adata = cohort.adata
         keys = adata.obs.columns if obs_keys is None else dict.fromkeys([*cohort.design.columns(), *obs_keys])
         obs = pd.DataFrame({key: column(adata, key).iloc[rows].array for key in keys}, index=range(len(rows)))
@@ -109,3 +108,10 @@ def sample_cells(
         },
         uns={STUDY_KEY: design.record(), "neighborhoods": entry},
     )
+
+
+def _lowest_tickets(tickets: Array, images: Groups, n: int) -> Array:
+    """Return the rows, in order, that hold each image's `n` lowest tickets."""
+    by_image = np.split(images.rows, images.offsets[1:-1])
+    drawn = [rows[np.argpartition(tickets[rows], n)[:n]] if len(rows) > n else rows for rows in by_image]
+    return np.sort(np.concatenate(drawn))
