@@ -326,3 +326,31 @@ def test_real_geomx_annotations_join_in_any_order():
     expected = rois.obs.pop("Treatment").tolist()
     nl.pp.add_metadata(rois, EXPORTS / "geomx" / "Annotation_template_file.xlsx", on=["Scan_ID", "ROI_ID"])
     assert rois.obs["Treatment"].tolist() == expected
+
+
+def test_a_no_break_space_is_a_space():
+    table = pd.DataFrame({"x": [1, 2], "y": [5, 5], "image": ["slide\xa0A", "slide A"]})
+    cells = nl.io.read_cells(table, microns_per_pixel=1)
+    assert list(cells.obs["image"].cat.categories) == ["slide A"]
+    cells.obs["image"] = "slide\xa0A"
+    nl.pp.add_metadata(cells, pd.DataFrame({"image": ["slide\xa0A"], "age": [61]}), on="image")
+    assert cells.obs["age"].tolist() == [61, 61]
+
+
+def test_a_call_joins_its_marker_in_any_letter_case():
+    table = pd.DataFrame({"x": [1, 2], "y": [5, 5], "CD8": [0.5, 7.0], "cd8_pos": [0, 1]})
+    cells = nl.io.read_cells(table, microns_per_pixel=1)
+    assert list(cells.var_names) == ["CD8"]
+    assert cells.layers["positive"].ravel().tolist() == [False, True]
+
+
+@pytest.mark.parametrize("reader", [nl.io.read_cells, nl.io.read_mcmicro])
+def test_a_stray_value_never_drops_a_marker_silently(reader, tmp_path):
+    def read(first):
+        table = pd.DataFrame({"X_centroid": range(9), "Y_centroid": 5, "CD8": [first, *np.arange(8) + 0.5]})
+        table.to_csv(tmp_path / "slide.csv", index=False)
+        return reader(tmp_path / "slide.csv", microns_per_pixel=1)
+
+    np.testing.assert_array_equal(read("n/a").X.ravel(), [np.nan, *np.arange(8) + 0.5])
+    with pytest.warns(UserWarning, match="'CD8' is read as text, because of 'about 3'"):
+        read("about 3")

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from nichelink._names import loose
 from nichelink._parallel import run, with_progress
 from nichelink._tables.sources import Source, naming
-from nichelink._tables.values import BadValueError, Kind, convert, join
+from nichelink._tables.values import MISSING, BadValueError, Kind, convert, join
 
 _THREADED_FROM_ROWS = 5_000
 _BRACKETS = str.maketrans("（）", "()")
@@ -41,8 +41,8 @@ class Table:
                 yield i, match
 
     def first_values(self, column: int) -> set[str]:
-        """Return a column's values in the first rows, in lower case."""
-        return {row[column].strip().casefold() for row in self.sample} - {""}
+        """Return a column's values in the first rows, in lower case, other than missing ones."""
+        return {value.casefold() for row in self.sample if (value := row[column].strip()) not in MISSING}
 
     def drop_sample(self) -> None:
         """Free the first rows, which add up when thousands of files wait their turn."""

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nichelink._checks import listing, warn
 from nichelink._types import Array
 
 Kind = Literal["float32", "float64", "call", "text", "auto"]
@@ -43,6 +44,16 @@ def decimal_mark(values: Iterable[str]) -> str | None:
     if votes["."] == votes[","] == 0 and unclear == {","}:
         return None
     return "," if votes[","] > votes["."] else "."
+
+
+def warn_if_nearly_numbers(values: Any, name: str) -> None:
+    """Tell the user when a few words have made a column of numbers text."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        levels = values.dtype.categories
+        words = levels[~levels.str.fullmatch(r"[-+\d.,eE]+")]
+        # A few codes, such as the stages 2, 3 and 4a, are rightly text.
+        if 0 < 8 * len(words) <= len(levels):
+            warn(f"{name!r} is read as text, because of {listing(words)}. If it holds numbers, correct those.")
 
 
 def _tidy(column: pa.Array) -> pa.Array:
@@ -113,7 +124,8 @@ def convert(column: pa.Array, kind: Kind, decimal: str | None) -> pa.Array:
     """Convert one batch of a column."""
     if kind == "text":
         encoded = column.cast(pa.string()).dictionary_encode()
-        tidy = _tidy(encoded.dictionary).dictionary_encode()
+        # A pasted label may have a no-break space, and look just like the typed one.
+        tidy = _tidy(pc.replace_substring(encoded.dictionary, "\N{NO-BREAK SPACE}", " ")).dictionary_encode()
         return pa.DictionaryArray.from_arrays(tidy.indices.take(encoded.indices), tidy.dictionary)
     if kind == "call":
         return _calls(column, decimal)

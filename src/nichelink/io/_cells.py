@@ -23,7 +23,7 @@ from nichelink._parallel import with_progress
 from nichelink._study import STUDY_KEY, reader_record
 from nichelink._tables.sources import files_in, open_source, uncompressed
 from nichelink._tables.table import Table
-from nichelink._tables.values import Kind, convert, join
+from nichelink._tables.values import Kind, convert, join, warn_if_nearly_numbers
 from nichelink._types import Array
 
 Paths: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]]"
@@ -165,6 +165,9 @@ def _read(table: Table, layout: Layout, scale: float) -> Cells:
     last = (column[-1] for column in values.values() if isinstance(column, pd.Categorical))
     if any(loose(value) in ("total", "totals", "sum", "grandtotal") for value in last):
         raise ValueError(f"{table.name} ends in a row of totals, which is not a cell. Remove it.")
+    for i in rest:
+        if not is_id(table.header[i]):
+            warn_if_nearly_numbers(values[i], table.header[i])
     names = tidy_names(
         (table.header[i] if layout.keeps_case else re.sub(r"[ .]+", "_", table.header[i].lower()) for i in rest), obs
     )
@@ -268,6 +271,13 @@ def to_anndata(cells: Cells, intensity: Intensity = None) -> AnnData:
     """Build the cell table."""
     n = len(cells.position)
     phenotypes = cells.measured.pop("phenotypes", None)
+    if calls := cells.measured.get("positive"):
+        # A call belongs to its marker, whatever the letter case of their columns.
+        measured = [name for part in COMPARTMENTS for name in cells.measured.get(part, ())]
+        spelled = {name.casefold(): name for name in measured if name not in calls}
+        cells.measured["positive"] = {
+            name if name in measured else spelled.pop(name.casefold(), name): values for name, values in calls.items()
+        }
     full_names = list(dict.fromkeys(name for columns in cells.measured.values() for name in columns))
     markers, dyes = zip(*map(split_dye, full_names), strict=True) if full_names else ((), ())
     uses = Counter(markers)

@@ -17,7 +17,7 @@ from nichelink._names import is_id, position
 from nichelink._spatialdata import is_spatialdata, table_of
 from nichelink._tables.sources import open_source
 from nichelink._tables.table import Table
-from nichelink._tables.values import Kind
+from nichelink._tables.values import Kind, warn_if_nearly_numbers
 from nichelink._types import Array, Data
 
 _IMAGE_SUFFIX = re.compile(r"(\.ome)?\.(tiff?|qptiff|im3|svs|czi|ndpi|vsi|scn|png|jpe?g|csv|txt|tsv)$")
@@ -92,7 +92,7 @@ def add_metadata(
     for i in wanted:
         if kinds[i] == "auto":
             rows[i] = _one_spelling(rows[i])
-            _warn_if_nearly_numbers(rows[i], table.header[i])
+            warn_if_nearly_numbers(rows[i], table.header[i])
     rows = _one_row_per_id(rows, theirs, table)
 
     # Each distinct combination of ids is matched once, however many cells have it.
@@ -156,14 +156,6 @@ def _one_spelling(values: pd.Series) -> pd.Series:
     return values.astype(object).map(respelled).astype(values.dtype).cat.remove_unused_categories()
 
 
-def _warn_if_nearly_numbers(values: pd.Series, name: str) -> None:
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        words = values.cat.categories[~values.cat.categories.str.fullmatch(r"[-+\d.,eE]+")]
-        # A few codes, such as the stages 2, 3 and 4a, are rightly text.
-        if 0 < 8 * len(words) <= len(values.cat.categories):
-            warn(f"{name!r} is read as text, because of {listing(words)}. If it holds numbers, correct those.")
-
-
 def _one_row_per_id(rows: pd.DataFrame, keys: list[int], table: Table) -> pd.DataFrame:
     if n_unnamed := rows[keys].isna().any(axis=1).sum():
         warn(f"{n_unnamed:,} rows of {table.name} have no id, and are left out.")
@@ -189,7 +181,7 @@ def _match(ours: pd.Series, theirs: pd.Series) -> Array:
         return re.sub(r"^0+(?=\d)|\.0$", "", text) if is_number else text
 
     codes, names = factor(ours)
-    names, offered = [name.strip() for name in names], set(theirs)
+    names, offered = [name.replace("\N{NO-BREAK SPACE}", " ").strip() for name in names], set(theirs)
     left = [
         pd.Series({text: simplified(text) for text in side}, dtype=object).drop_duplicates(keep=False)
         for side in (set(names) - offered, offered - set(names))
