@@ -1,6 +1,7 @@
 """Time every public tool and plot once, through AnnData and SpatialData, at three sizes."""
 
 import tempfile
+from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 import estimates
@@ -78,6 +79,9 @@ def tools(size, interface, with_peers=False):
     call("tl.compartments", cells, "phenotype")
     call("tl.rcn", cells, "phenotype")
     call("tl.transfer", cells, cells, "rcn", key_added="transferred")
+    # No later call reads these, and the largest size needs the room.
+    table = cells["table"] if interface == "SpatialData" else cells
+    del table.obsm["cell_states"], table.obs["compartments_distance"]
     call("tl.ripley", cells, "phenotype", radii=RIPLEY_RADII)
     call("tl.colocalization", cells, "phenotype")
     call("tl.sample_cells", cells, "phenotype", radii=[30], n_per_image=100)
@@ -138,7 +142,11 @@ def main(sizes=SIZES):
     columns, others = {}, {size: {} for size in sizes}
     for size in sizes:
         for interface in ("files", "AnnData", "SpatialData"):
-            ours, theirs = in_new_process(measure, size, interface)
+            try:
+                ours, theirs = in_new_process(measure, size, interface)
+            except BrokenProcessPool:
+                print(f"{size}, {interface}: the process was killed, most likely for lack of memory.", flush=True)
+                continue
             columns.setdefault((size, "AnnData" if interface == "files" else interface), {}).update(ours)
             others[size] |= theirs
     print_header("call", "peer", *map(", ".join, columns))

@@ -76,6 +76,11 @@ def group_means(values: Array, codes: Array, n_groups: int) -> Array:
     return ratio(group_sums(np.where(seen, values, 0), codes, n_groups), group_sums(seen, codes, n_groups))
 
 
+def cross_counts(rows: Array, n_rows: int, columns: Array, n_columns: int) -> Array:
+    """Count each combination of two codes, of which none is -1."""
+    return np.bincount(rows.astype(np.int64) * n_columns + columns, minlength=n_rows * n_columns).reshape(n_rows, -1)
+
+
 def first_rows(codes: Array, n_groups: int) -> Array:
     """Return each group's first row. Every group must have one."""
     first, starts = np.zeros(n_groups + 1, np.int64), np.flatnonzero(run_starts(codes))[::-1]

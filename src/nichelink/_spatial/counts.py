@@ -5,8 +5,8 @@ import numpy as np
 from numpy import uint64
 from scipy import sparse
 
-from nichelink._groups import Groups, group_rows
-from nichelink._parallel import run, weighted_chunks, with_progress
+from nichelink._groups import Groups
+from nichelink._parallel import run
 from nichelink._spatial.index import (
     Entries,
     Index,
@@ -16,36 +16,31 @@ from nichelink._spatial.index import (
     slide_runs,
     sort_labels,
     squared_distance,
+    visit_images,
 )
 from nichelink._spatial.lanes import BLOCK, add_sure_hits, doubt_band, prefetch
 from nichelink._types import Array
-
-_CELLS_PER_BATCH = 25_000
-_LARGE_IMAGE = 100_000
 
 
 def count_neighbors(coordinates: Array, image: Array, n_images: int, labels: sparse.csr_array, radii: Array) -> Array:
     """Return counts of shape cells × radii × labels, from a cells × labels matrix of memberships."""
     counts = np.zeros((labels.shape[0], len(radii), labels.shape[1]), np.int32)
-    rows, offsets = group_rows(image, n_images)
 
-    def count(images: slice) -> None:
-        ends = offsets[images.start : images.stop + 1]
-        index = index_images(coordinates, Groups(rows[ends[0] : ends[-1]], ends - ends[0]))
-        entries = sort_labels(index, labels)
-        run(
-            lambda strips: _count_strips(index, entries, strips.start, strips.stop, radii, counts),
-            index.tasks(),
-            "Counting neighbours",
-        )
+    def count(images: Groups) -> None:
+        count_indexed(index_images(coordinates, images), labels, radii, counts)
 
-    # Small images are sorted and counted in batches, each on one thread. A large one is shared among all threads.
-    batches = weighted_chunks(offsets, _CELLS_PER_BATCH)
-    large = [batch for batch in batches if offsets[batch.stop] - offsets[batch.start] > _LARGE_IMAGE]
-    run(count, [batch for batch in batches if batch not in large], "Counting neighbours")
-    for batch in with_progress(large, len(large), "Counting neighbours"):
-        count(batch)
+    visit_images(count, image, n_images, "Counting neighbours")
     return counts
+
+
+def count_indexed(index: Index, labels: sparse.csr_array, radii: Array, counts: Array) -> None:
+    """Fill the rows of `counts` that an index holds."""
+    entries = sort_labels(index, labels)
+    run(
+        lambda strips: _count_strips(index, entries, strips.start, strips.stop, radii, counts),
+        index.tasks(),
+        "Counting neighbours",
+    )
 
 
 @numba.njit(cache=True, nogil=True)

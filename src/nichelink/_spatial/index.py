@@ -5,6 +5,7 @@ Each image's cells are cut into strips of equal count along y (and z), and sorte
 Cutting by count instead of by distance keeps the cost the same for clumps, holes and far strays.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numba
@@ -13,7 +14,7 @@ from numpy import uint32, uint64
 from scipy import sparse
 
 from nichelink._groups import Groups, group_rows
-from nichelink._parallel import run, weighted_chunks
+from nichelink._parallel import run, weighted_chunks, with_progress
 from nichelink._spatial.lanes import BLOCK
 from nichelink._types import Array
 
@@ -21,6 +22,8 @@ PADDING = 64
 """Kernels may read this many coordinates from any cell on, so their loops can have a fixed length."""
 
 _CELLS_PER_TASK = 12_000
+_CELLS_PER_BATCH = 25_000
+_LARGE_IMAGE = 100_000
 _CELL = 0xFFFFFFFF
 
 
@@ -75,6 +78,19 @@ def _sort_labels(row: Array, label_offsets: Array, labels: Array) -> tuple[Array
             n, entry = n + 1, entry + uint64(1)
         offsets[i + 1] = n
     return offsets, cell, label
+
+
+def visit_images(visit: Callable[[Groups], None], image: Array, n_images: int, description: str) -> None:
+    """Pass the images' rows to `visit`. Small images go in batches, each on one thread. A large one has all threads."""
+    rows, offsets = group_rows(image, n_images)
+    small: list[Groups] = []
+    large: list[Groups] = []
+    for batch in weighted_chunks(offsets, _CELLS_PER_BATCH):
+        ends = offsets[batch.start : batch.stop + 1]
+        (large if ends[-1] - ends[0] > _LARGE_IMAGE else small).append(Groups(rows[ends[0] : ends[-1]], ends - ends[0]))
+    run(visit, small, description)
+    for images in with_progress(large, len(large), description):
+        visit(images)
 
 
 def build_index(coordinates: Array, image: Array, n_images: int) -> Index:

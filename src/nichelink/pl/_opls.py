@@ -1,5 +1,7 @@
 """The OPLS model, and its diagnostics."""
 
+from functools import reduce
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -7,6 +9,7 @@ from matplotlib.figure import Figure
 from nichelink import _store, get
 from nichelink._checks import require_key
 from nichelink._cohort import row_values
+from nichelink._parallel import chunks
 from nichelink._spatialdata import table_of
 from nichelink._types import Data
 from nichelink.pl._style import BLUE, GREY, default_colors, finish, legend, new_axes, new_panels, scatter
@@ -112,7 +115,11 @@ def count_distribution(
     if feature is not None:
         require_key(feature, _store.column_names(table), "the neighbourhoods")
         table = table.iloc[:, [_store.column_names(table).index(feature)]]
-    tally = np.bincount(table.to_numpy().ravel(order="K"), minlength=2)
+    values = table.to_numpy()
+    length = int(values.max(initial=1)) + 1
+    # A part at a time, since `bincount` copies its input to 64 bits.
+    parts = (values[rows].ravel(order="K") for rows in chunks(len(values), 2**20 / values.shape[1]))
+    tally = reduce(np.add, (np.bincount(part, minlength=length) for part in parts))
     counts, shares = np.arange(1, len(tally)), tally[1:] / max(1, int(tally[1:].sum()))
     # Edges between whole numbers, so that no bar is high or low just from how many of them it spans.
     even, widening = (

@@ -7,11 +7,8 @@ import numpy as np
 from nichelink import _store
 from nichelink._checks import as_list, require_positive
 from nichelink._cohort import Cohort, Factor
-from nichelink._groups import indicator
 from nichelink._names import position
-from nichelink._spatial.counts import count_neighbors
-from nichelink._spatial.index import build_index, sort_labels
-from nichelink._spatial.nearest import nearest_distances
+from nichelink._spatial.margins import margin_distances
 from nichelink._types import Data
 
 
@@ -74,19 +71,11 @@ def compartments(
     tumor = as_list(tumor)
     chosen = [position(label, names, f"the labels of {cluster_key!r}, as `tumor`") for label in tumor]
     is_tumor = members @ np.isin(np.arange(len(names)), chosen).astype(np.int32) > 0
-    cells = cohort.coordinates, cohort.images.codes, len(cohort.images.names)
-
-    others, tumors = count_neighbors(*cells, indicator(is_tumor.astype(np.int8), 2), np.array([radius], float))[:, 0].T
-    inside = tumors + is_tumor >= min_share * (others + tumors + 1)
-    side = inside.astype(np.int8)
-    outer, inner = count_neighbors(*cells, indicator(side, 2), np.array([radius], float))[:, 0].T
-    on_margin = np.where(inside, outer, inner) > 0
-    index = build_index(*cells)
-    margins = sort_labels(index, indicator(np.where(on_margin, side, -1), 2))
-    to_outer, to_inner = nearest_distances(index, margins, 2, len(side)).T
-    distance = np.where(inside, -to_outer, to_inner)
-
-    labels = Factor(np.where(np.abs(distance) <= width, 1, np.where(inside, 0, 2)), ["tumor", "interface", "stroma"])
+    image, images = cohort.images
+    inside, distance = margin_distances(cohort.coordinates, image, len(images), is_tumor, radius, min_share)
+    codes = np.where(inside, np.int8(0), np.int8(2))
+    codes[np.abs(distance) <= width] = 1
+    labels = Factor(codes, ["tumor", "interface", "stroma"])
     params = {"cluster_key": cluster_key, "tumor": tumor, "width": width, "radius": radius, "min_share": min_share}
     return _store.write(
         data,

@@ -12,7 +12,7 @@ from scipy import sparse
 from nichelink import _store
 from nichelink._checks import listing, require_count, require_positive, require_room, warn
 from nichelink._cohort import Cohort, Factor
-from nichelink._groups import one_group, ratio
+from nichelink._groups import cross_counts, one_group, ratio
 from nichelink._parallel import Client, chunks, run, serial_blas
 from nichelink._regions import describe_regions
 from nichelink._slides import Labeling, Slides, Source
@@ -46,10 +46,13 @@ class Neighborhood:
         members = self.labeling.of(cohort).members
         require_room(4 * members.shape[0] * (members.shape[1] + 1), "The neighbour counts", "Pass a list of slides")
         members = sparse.hstack([members, one_group(members.shape[0])], format="csr")
-        counts = neighbor_counts(cohort, members, np.array([self.radius], float), self.connectivity_key, self.within)[
-            :, 0
-        ]
-        counts[np.repeat(np.arange(len(counts), dtype=np.int32), np.diff(members.indptr)), members.indices] += 1
+        radii = np.array([self.radius], float)
+        counts = neighbor_counts(cohort, members, radii, self.connectivity_key, self.within)[:, 0]
+
+        def add_own_labels(rows: slice) -> None:
+            counts[rows] += members[rows].toarray()
+
+        run(add_own_labels, chunks(len(counts), 2**20 / counts.shape[1]), "Counting neighbours")
         return counts
 
 
@@ -100,11 +103,9 @@ class _Assigned(NamedTuple):
 def _assign(cohort: Cohort, counts: Array, centroids: Array, in_memory: bool) -> _Assigned:
     codes, inertia = nearest_centroids(counts, centroids)
     image, names = cohort.images
-    sizes = np.bincount(image.astype(np.int64) * len(centroids) + codes, minlength=len(names) * len(centroids))
+    sizes = cross_counts(image, len(names), codes, len(centroids))
     images = describe_regions(cohort, cohort.images, [] if in_memory else None)
-    return _Assigned(
-        codes if in_memory else None, inertia, images, cohort.patient_of(cohort.images), sizes.reshape(len(names), -1)
-    )
+    return _Assigned(codes if in_memory else None, inertia, images, cohort.patient_of(cohort.images), sizes)
 
 
 def rcn(

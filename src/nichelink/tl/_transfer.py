@@ -11,6 +11,7 @@ from anndata import AnnData
 from nichelink import _store
 from nichelink._checks import listing
 from nichelink._cohort import Cohort, factor, row_values
+from nichelink._groups import cross_counts
 from nichelink._inputs import MISSING_TEXT, reread_inputs, select_rows
 from nichelink._parallel import serial_blas
 from nichelink._spatialdata import table_of
@@ -99,7 +100,9 @@ def _transfer_rcn(cohort: Cohort, source: AnnData, entry: dict[str, Any], key: s
     labels = source.uns.get(entry["params"]["cluster_key"])
     states = States.stored(labels) if isinstance(labels, dict) and labels.get("tool") == "pp.cell_states" else None
     rcns = transfer_rcn(cohort, entry, states)
-    clusters = describe_clusters(pd.crosstab(cohort.patients.categorical(), rcns, dropna=False))
+    patient, patients = cohort.patients
+    sizes = cross_counts(patient, len(patients), rcns.codes, len(rcns.categories))
+    clusters = describe_clusters(pd.DataFrame(sizes, patients, rcns.categories))
     fitted = {name: entry.get(name) for name in ("labels", "centroids", "elbow", "stability")}
     uns = {key: _store.result("tl.rcn", entry["params"], clusters=clusters, **fitted)}
     return {"obs": {key: rcns}, "uns": uns}
