@@ -265,7 +265,8 @@ def residuals(data: Data, key: str, *, table_key: str | None = None, ax: Axes | 
     table = get.predictions(data, key, table_key=table_key)
     if "residual" not in table:
         raise ValueError(f"{key!r} has more than two classes. See nl.pl.confusion.")
-    table = table.dropna(subset="residual")
+    # NumPy's probing of a column would make pandas hash every cell's name.
+    table = table.reset_index(drop=True).dropna(subset="residual")
     edges = np.histogram_bin_edges(table["residual"], bins=int(np.clip(np.sqrt(len(table)), 8, 50)))
     ax = new_axes(ax, 5.2 if "call" in table else 4.2)
     if "call" in table:
