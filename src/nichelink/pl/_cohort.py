@@ -47,7 +47,7 @@ def gates(
     cuts = pd.DataFrame(columns=["marker", "image", "threshold", "layer"])
     if "gate" in adata.uns:
         cuts = _store.plain(_store.read(data, table_key, "gate", "pp.gate")["thresholds"])
-    markers = as_list(cuts["marker"].unique() if markers is None else markers) or list(adata.var_names)
+    markers = as_list(() if markers is None else markers) or list(cuts["marker"].unique()) or list(adata.var_names)
     if not 0 < len(markers) <= _MAX_PANELS:
         raise ValueError(f"One figure holds 1 to {_MAX_PANELS} markers, not {len(markers)}. List some in `markers`.")
     columns = marker_columns(adata, markers)
