@@ -52,7 +52,7 @@ def write_pages(app):
             f"nl.{space}\n{'-' * 16}\n\n{module.__doc__}\n\n.. currentmodule:: nichelink\n.. autosummary::\n   "
             f":toctree: .\n\n{names}"
         )
-    sections.append("Settings\n--------\n\n.. autoclass:: nichelink._settings.Settings()\n   :members:\n")
+    sections.append("Settings\n--------\n\n.. autoclass:: nichelink._utils.settings.Settings()\n   :members:\n")
     (generated / "api.rst").write_text("\n".join(sections), encoding="utf-8")
 
     nichelink.settings.progress = False

@@ -13,8 +13,8 @@ from distributed import Client, LocalCluster, WorkerPlugin
 from helpers import assert_same
 
 import nichelink as nl
-from nichelink._parallel import run
-from nichelink._slides import merge_orders
+from nichelink._slides.joining import merge_orders
+from nichelink._utils.parallel import run
 
 pytestmark = pytest.mark.xdist_group("cluster")
 

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nichelink as nl
-from nichelink import _store
-from nichelink._study import FORMAT_VERSION
+from nichelink._results.design import FORMAT_VERSION
+from nichelink._results.frames import column_names, frame
 
 
 def test_every_result_survives_h5ad_and_zarr(tmp_path):
@@ -44,8 +44,8 @@ def test_every_released_format_opens_plots_and_transfers(version):
 
 @given(st.lists(st.text("aA/\\%2Ff._ +µ", min_size=1, max_size=5), min_size=1, max_size=6, unique=True))
 def test_column_names_are_safe_distinct_and_reversible(names):
-    table = _store.frame(np.zeros((1, len(names))), names, pd.Index(["0"]))
-    assert _store.column_names(table) == names
+    table = frame(np.zeros((1, len(names))), names, pd.Index(["0"]))
+    assert column_names(table) == names
     assert len(set(table.columns.str.casefold())) == len(names)
     assert not table.columns.str.contains(r"[/\\]|^[._]").any()
 

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from nichelink._settings import settings
+from nichelink._utils.settings import settings
 
 if TYPE_CHECKING:
     from nichelink import datasets, get, io, models, pl, pp, tl

@@ -5,8 +5,6 @@ import numpy as np
 from numpy import uint64
 from scipy import sparse
 
-from nichelink._groups import Groups
-from nichelink._parallel import run
 from nichelink._spatial.index import (
     Entries,
     Index,
@@ -19,7 +17,9 @@ from nichelink._spatial.index import (
     visit_images,
 )
 from nichelink._spatial.lanes import BLOCK, add_sure_hits, doubt_band, prefetch
-from nichelink._types import Array
+from nichelink._utils.groups import Groups
+from nichelink._utils.parallel import run
+from nichelink._utils.types import Array
 
 
 def count_neighbors(coordinates: Array, image: Array, n_images: int, labels: sparse.csr_array, radii: Array) -> Array:

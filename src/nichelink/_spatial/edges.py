@@ -9,7 +9,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from nichelink._spatial.index import Index
 from nichelink._spatial.pair_lists import Pairs
-from nichelink._types import Array
+from nichelink._utils.types import Array
 
 Correction = Literal["none", "isotropic", "translation", "border"]
 Window = tuple[float, float, float, float]

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from nichelink._groups import ratio
 from nichelink._spatial import sums as region_sums
 from nichelink._spatial.sums import RegionSums
 from nichelink._stats import mantel
-from nichelink._types import Array
+from nichelink._utils.groups import ratio
+from nichelink._utils.types import Array
 
 Null = Literal["random_labels", "poisson"]
 Compute = Callable[[RegionSums, Null], Array]

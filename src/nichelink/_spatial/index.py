@@ -13,10 +13,10 @@ import numpy as np
 from numpy import uint32, uint64
 from scipy import sparse
 
-from nichelink._groups import Groups, group_rows
-from nichelink._parallel import run, weighted_chunks, with_progress
 from nichelink._spatial.lanes import BLOCK
-from nichelink._types import Array
+from nichelink._utils.groups import Groups, group_rows
+from nichelink._utils.parallel import run, weighted_chunks, with_progress
+from nichelink._utils.types import Array
 
 PADDING = 64
 """Kernels may read this many coordinates from any cell on, so their loops can have a fixed length."""

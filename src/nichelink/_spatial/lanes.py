@@ -15,7 +15,7 @@ from numba import types
 from numba.core.cgutils import get_or_insert_function, voidptr_t
 from numba.extending import intrinsic
 
-from nichelink._types import Array
+from nichelink._utils.types import Array
 
 BLOCK = 32
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nichelink._groups import Groups, indicator
 from nichelink._spatial.counts import count_indexed
 from nichelink._spatial.index import index_images, sort_labels, visit_images
 from nichelink._spatial.nearest import nearest_distances
-from nichelink._types import Array
+from nichelink._utils.groups import Groups, indicator
+from nichelink._utils.types import Array
 
 
 def margin_distances(

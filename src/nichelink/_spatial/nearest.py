@@ -4,11 +4,11 @@ import numba
 import numpy as np
 from numpy import uint64
 
-from nichelink._groups import group_rows
-from nichelink._parallel import run
 from nichelink._spatial.index import Entries, Index, squared_distance, strip_gap
 from nichelink._spatial.lanes import BLOCK
-from nichelink._types import Array
+from nichelink._utils.groups import group_rows
+from nichelink._utils.parallel import run
+from nichelink._utils.types import Array
 
 _FAR = 1e300
 

@@ -8,7 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uint64
 
 from nichelink._spatial.index import squared_distance
-from nichelink._types import Array
+from nichelink._utils.types import Array
 
 _SLOTS = 4096
 

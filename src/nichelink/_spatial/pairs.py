@@ -7,12 +7,12 @@ import numba
 import numpy as np
 from numpy import uint64
 
-from nichelink._parallel import run, weighted_chunks
 from nichelink._spatial.edges import CORRECTIONS, Correction, Window, safe_reach, weigh
 from nichelink._spatial.index import PADDING, Entries, Index, nearby_strips, slide_runs, squared_distance
 from nichelink._spatial.lanes import prefetch
 from nichelink._spatial.pair_lists import Pairs, Radii, append, empty_pairs, find_radii, prepare_radii
-from nichelink._types import Array
+from nichelink._utils.parallel import run, weighted_chunks
+from nichelink._utils.types import Array
 
 _BATCH = 512
 

@@ -11,9 +11,6 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from nichelink._caching import cached_property
-from nichelink._groups import group_rows, group_sums, one_group, ratio
-from nichelink._parallel import run, tapered_chunks
 from nichelink._spatial.counts import count_neighbors
 from nichelink._spatial.edges import Correction
 from nichelink._spatial.index import Entries, Index, build_index, sort_labels
@@ -21,7 +18,10 @@ from nichelink._spatial.nearest import nearest_distances
 from nichelink._spatial.pairs import PairSums, sum_pairs
 from nichelink._spatial.windows import edge_distances, sides
 from nichelink._stats.mantel import expected_pairs, pair_variance
-from nichelink._types import Array
+from nichelink._utils.caching import cached_property
+from nichelink._utils.groups import group_rows, group_sums, one_group, ratio
+from nichelink._utils.parallel import run, tapered_chunks
+from nichelink._utils.types import Array
 
 Result = TypeVar("Result")
 

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import pandas as pd
 
-from nichelink._types import Array
+from nichelink._utils.types import Array
 
 
 @numba.njit(cache=True, nogil=True)

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from nichelink._groups import group_means, group_sums, is_constant_within, ratio
-from nichelink._parallel import chunks, run
 from nichelink._stats.mixed import Estimates, Structure, fit_models
 from nichelink._stats.nonparametric import permutation_pvalues, rank_pvalues
 from nichelink._stats.resampling import PatientOutcome
-from nichelink._types import Array
+from nichelink._utils.groups import group_means, group_sums, is_constant_within, ratio
+from nichelink._utils.parallel import chunks, run
+from nichelink._utils.types import Array
 
 Method = Literal["mixed", "wilcoxon", "permutation"]
 Adjustment = Literal["bh", "bonferroni"]

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from nichelink._groups import ratio
-from nichelink._types import Array
+from nichelink._utils.groups import ratio
+from nichelink._utils.types import Array
 
 FOLLOWS_FROM = 0.75
 _MIN_ROWS = 5

@@ -15,7 +15,7 @@ import numpyro
 from numpyro.distributions import Bernoulli, HalfCauchy, HalfNormal, InverseGamma, LogNormal, Normal
 from numpyro.infer import MCMC, NUTS, init_to_median
 
-from nichelink._types import Array
+from nichelink._utils.types import Array
 
 _N_WAVES = 5
 """Per axis, in the approximation of the Gaussian process."""

@@ -7,9 +7,9 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from threadpoolctl import ThreadpoolController
 
-from nichelink._parallel import run
 from nichelink._stats.resampling import bootstrap_counts
-from nichelink._types import Array
+from nichelink._utils.parallel import run
+from nichelink._utils.types import Array
 
 SAMPLE_SIZE = 100_000
 """More cells than this barely move the centroids."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from nichelink._stats.resampling import PatientOutcome
 from nichelink._stats.scaling import Scaling
-from nichelink._types import Array
+from nichelink._utils.types import Array
 
 PENALTIES = np.geomspace(0.9, 0.01, 30)
 """As shares of the smallest penalty that keeps no feature."""

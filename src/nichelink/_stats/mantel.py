@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nichelink._groups import ratio
-from nichelink._types import Array
+from nichelink._utils.groups import ratio
+from nichelink._utils.types import Array
 
 
 def expected_pairs(n: Array, all_pairs: Array, possible: Array) -> Array:

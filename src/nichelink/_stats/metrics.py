@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nichelink._groups import group_means, ratio
-from nichelink._parallel import chunks
-from nichelink._types import Array
+from nichelink._utils.groups import group_means, ratio
+from nichelink._utils.parallel import chunks
+from nichelink._utils.types import Array
 
 _VALUES_PER_CHUNK = 2_000_000
 

@@ -10,9 +10,9 @@ from typing import Literal, NamedTuple
 import numba
 import numpy as np
 
-from nichelink._groups import group_sums, ratio
 from nichelink._stats.scaling import Scaling
-from nichelink._types import Array
+from nichelink._utils.groups import group_sums, ratio
+from nichelink._utils.types import Array
 
 Structure = Literal["ordinary", "paired", "intercept", "groups", "slope"]
 

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from nichelink._groups import group_rows, ratio
-from nichelink._parallel import chunks, with_progress
 from nichelink._stats.correlation import spearman
 from nichelink._stats.resampling import permutation_pvalue
-from nichelink._types import Array
+from nichelink._utils.groups import group_rows, ratio
+from nichelink._utils.parallel import chunks, with_progress
+from nichelink._utils.types import Array
 
 _VALUES_PER_CHUNK = 4_000_000
 

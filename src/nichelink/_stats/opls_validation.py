@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nichelink._groups import group_sums
-from nichelink._parallel import chunks, run
 from nichelink._stats.metrics import Predictions, auroc, curve, number_metrics
 from nichelink._stats.pls import Fits, PatientSums, signed_vip
 from nichelink._stats.resampling import PatientOutcome, Relabelings
-from nichelink._types import Array
+from nichelink._utils.groups import group_sums
+from nichelink._utils.parallel import chunks, run
+from nichelink._utils.types import Array
 
 Selector = Callable[[Array, PatientOutcome, np.random.Generator], Array]
 """Chooses features from training rows alone, and returns a mask."""

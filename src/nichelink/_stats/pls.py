@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nichelink._groups import group_rows, group_sums, ratio
-from nichelink._types import Array
+from nichelink._utils.groups import group_rows, group_sums, ratio
+from nichelink._utils.types import Array
 
 Operator = Callable[[Array], Array]
 

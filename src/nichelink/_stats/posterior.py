@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from nichelink._types import Array
+from nichelink._utils.types import Array
 
 
 def summarise_draws(draws: Array, names: Sequence[str]) -> pd.DataFrame:

@@ -8,9 +8,9 @@ from math import exp, lgamma, log
 
 import numpy as np
 
-from nichelink._caching import cached_property
-from nichelink._groups import group_rows, group_sums, is_constant_within
-from nichelink._types import Array
+from nichelink._utils.caching import cached_property
+from nichelink._utils.groups import group_rows, group_sums, is_constant_within
+from nichelink._utils.types import Array
 
 _OUTSIZED = 3
 """A patient with more than this many times the median number of rows is sampled down."""

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nichelink._groups import ratio
-from nichelink._types import Array
+from nichelink._utils.groups import ratio
+from nichelink._utils.types import Array
 
 
 class Scaling(NamedTuple):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from nichelink._groups import ratio
-from nichelink._types import Array
+from nichelink._utils.groups import ratio
+from nichelink._utils.types import Array
 
 _N_ITERATIONS = 30
 

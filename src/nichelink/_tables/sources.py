@@ -22,9 +22,9 @@ import pyarrow.parquet
 from bs4 import UnicodeDammit
 from python_calamine import CalamineError, CalamineWorkbook
 
-from nichelink._checks import listing, require_key, warn
-from nichelink._names import loose
 from nichelink._tables.values import MISSING, decimal_mark
+from nichelink._utils.checks import listing, require_key, warn
+from nichelink._utils.names import loose
 
 Rows = Sequence[Sequence[str]]
 

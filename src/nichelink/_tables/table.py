@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nichelink._names import loose
-from nichelink._parallel import run, with_progress
 from nichelink._tables.sources import Source, naming
 from nichelink._tables.values import MISSING, BadValueError, Kind, convert, join
+from nichelink._utils.names import loose
+from nichelink._utils.parallel import run, with_progress
 
 _THREADED_FROM_ROWS = 5_000
 _BRACKETS = str.maketrans("（）", "()")

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nichelink._checks import listing, warn
-from nichelink._types import Array
+from nichelink._utils.checks import listing, warn
+from nichelink._utils.types import Array
 
 Kind = Literal["float32", "float64", "call", "text", "auto"]
 """``"auto"`` gives numbers or booleans where every value is one, and text otherwise."""

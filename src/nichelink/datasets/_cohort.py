@@ -9,9 +9,9 @@ from anndata import AnnData
 from scipy.spatial import KDTree
 from scipy.special import expit
 
-from nichelink._checks import require_count, require_room
-from nichelink._study import STUDY_KEY, Design
-from nichelink._types import Array, Seed
+from nichelink._results.design import STUDY_KEY, Design
+from nichelink._utils.checks import require_count, require_room
+from nichelink._utils.types import Array, Seed
 
 _PHENOTYPES = {
     "Tumor": ["PanCK"],

@@ -5,9 +5,9 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit
 
-from nichelink._checks import require_count
-from nichelink._study import STUDY_KEY, Design
-from nichelink._types import Seed
+from nichelink._results.design import STUDY_KEY, Design
+from nichelink._utils.checks import require_count
+from nichelink._utils.types import Seed
 
 _MARKERS = [
     "CD8",

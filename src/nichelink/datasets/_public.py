@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from nichelink._settings import settings
-from nichelink._study import STUDY_KEY, Design
+from nichelink._results.design import STUDY_KEY, Design
+from nichelink._utils.settings import settings
 
 _SERVER = "https://raw.githubusercontent.com"
 _TIMEOUT = 5

@@ -1,12 +1,20 @@
 """Stored results as tables."""
 
-from nichelink.get._cohort import composition, dropped
-from nichelink.get._explanations import calibration, difference, interactions, posterior, shap_values
-from nichelink.get._models import confusion, curves, importances, metrics, predictions, scores, vip_convergence
+from nichelink.get._balance import balance
+from nichelink.get._colocalization import colocalization, mean_enrichment
+from nichelink.get._compare import calibration_check, tests
+from nichelink.get._composition import composition
+from nichelink.get._correlations import correlations
+from nichelink.get._filter import dropped
 from nichelink.get._neighborhoods import neighborhoods
-from nichelink.get._regions import clustered
-from nichelink.get._structure import colocalization, mean_enrichment, rcn, rcn_centroids, ripley, ripley_curves
-from nichelink.get._tests import balance, calibration_check, correlations, kaplan_meier, network, tests
+from nichelink.get._opls import network, scores, vip_convergence
+from nichelink.get._predict import calibration, confusion, curves, metrics, predictions
+from nichelink.get._predict_difference import difference
+from nichelink.get._predict_explanations import importances, interactions, posterior, shap_values
+from nichelink.get._rcn import rcn, rcn_centroids
+from nichelink.get._region_features import clustered
+from nichelink.get._ripley import ripley, ripley_curves
+from nichelink.get._survival import kaplan_meier
 
 __all__ = [
     "balance",

@@ -3,11 +3,12 @@
 import numpy as np
 from anndata import AnnData
 
-from nichelink import _store
-from nichelink._checks import require_key
-from nichelink._cohort import Cohort
-from nichelink._study import STUDY_KEY
-from nichelink._types import Data
+from nichelink._data.cohort import Cohort
+from nichelink._results import store
+from nichelink._results.design import STUDY_KEY
+from nichelink._results.frames import column_names
+from nichelink._utils.checks import require_key
+from nichelink._utils.types import Data
 
 
 def neighborhoods(data: Data, key: str = "neighborhoods", *, table_key: str | None = None) -> AnnData:
@@ -32,7 +33,7 @@ def neighborhoods(data: Data, key: str = "neighborhoods", *, table_key: str | No
     >>> counts.var_names[0]
     'Tumor (30 µm)'
     """
-    entry = _store.read(data, table_key, key, "tl.neighborhoods")
+    entry = store.read(data, table_key, key, "tl.neighborhoods")
     adata = Cohort(data, table_key).adata
     require_key(key, adata.obsm, "`obsm`", "Run nl.tl.neighborhoods again.")
     counts = adata.obsm[key]
@@ -41,7 +42,7 @@ def neighborhoods(data: Data, key: str = "neighborhoods", *, table_key: str | No
     return AnnData(
         counts.to_numpy(np.float32),
         obs=adata.obs.copy(),
-        var=var.loc[_store.column_names(counts)],
+        var=var.loc[column_names(counts)],
         obsm={name: values.copy() for name, values in adata.obsm.items() if name == spatial_key},
         uns={name: value.copy() for name, value in adata.uns.items() if name == STUDY_KEY or name.endswith("_colors")},
     )

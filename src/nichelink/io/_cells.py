@@ -15,16 +15,15 @@ import pandas as pd
 import pyarrow as pa
 from anndata import AnnData, settings
 
-from nichelink import _store
-from nichelink._checks import listing, require_choice, require_positive, warn
-from nichelink._cohort import unique_names
-from nichelink._names import is_id, loose, position
-from nichelink._parallel import with_progress
-from nichelink._study import STUDY_KEY, reader_record
+from nichelink._results.design import STUDY_KEY, reader_record
+from nichelink._results.frames import as_categorical, frame, safe_name
 from nichelink._tables.sources import files_in, open_source, uncompressed
 from nichelink._tables.table import Table
 from nichelink._tables.values import Kind, convert, join, warn_if_nearly_numbers
-from nichelink._types import Array
+from nichelink._utils.checks import listing, require_choice, require_positive, warn
+from nichelink._utils.names import is_id, loose, position, unique_names
+from nichelink._utils.parallel import with_progress
+from nichelink._utils.types import Array
 
 Paths: TypeAlias = "str | os.PathLike[str] | Iterable[str | os.PathLike[str]]"
 Intensity: TypeAlias = str | Mapping[str, str] | None
@@ -190,7 +189,7 @@ def tidy_names(names: Iterable[str], taken: Iterable[str]) -> list[str]:
 
 def relabel(labels: pd.Categorical, names: Iterable[str]) -> pd.Categorical:
     """Rename each category, merging those that get one name."""
-    renamed = _store.as_categorical(list(names))
+    renamed = as_categorical(list(names))
     return pd.Categorical.from_codes(np.append(renamed.codes, -1)[labels.codes], renamed.categories)
 
 
@@ -309,12 +308,12 @@ def to_anndata(cells: Cells, intensity: Intensity = None) -> AnnData:
     index = pd.Index(pa.array(np.arange(n)).cast(pa.string()).to_pandas(deduplicate_objects=False))
     obsm = {"spatial": cells.position}
     if phenotypes:
-        obsm["phenotypes"] = _store.frame(stack(list(phenotypes.values())), list(phenotypes), index)
+        obsm["phenotypes"] = frame(stack(list(phenotypes.values())), list(phenotypes), index)
     var = pd.DataFrame(
         {"dye": pd.Categorical(dyes), "measured_in": pd.Categorical(in_x)}, index=pd.Index(names, dtype=object)
     )
     obs = pd.DataFrame(
-        dict(zip(tidy_names(map(_store.safe_name, cells.obs), []), cells.obs.values(), strict=True)), index, copy=False
+        dict(zip(tidy_names(map(safe_name, cells.obs), []), cells.obs.values(), strict=True)), index, copy=False
     )
     # The names are row numbers, and checking that they differ would take longer than reading the file.
     with settings.override(check_uniqueness=False):

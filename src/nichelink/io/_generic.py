@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from nichelink._checks import listing
-from nichelink._groups import is_constant_within
-from nichelink._names import is_id, loose, position
 from nichelink._tables.table import Table
+from nichelink._utils.checks import listing
+from nichelink._utils.groups import is_constant_within
+from nichelink._utils.names import is_id, loose, position
 from nichelink.io._cells import Cells, Layout, NotCellsError, Paths, concatenate, read_files, to_anndata
 
 _AXIS_NAMES = (

@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from nichelink import _store
-from nichelink._checks import listing, require_positive
-from nichelink._cohort import unique_names
-from nichelink._groups import group_means
-from nichelink._names import loose
-from nichelink._study import STUDY_KEY, reader_record
+from nichelink._results.design import STUDY_KEY, reader_record
+from nichelink._results.frames import as_categorical, safe_name
 from nichelink._tables.sources import Rows, from_rows, read_sheets
 from nichelink._tables.table import Table
 from nichelink._tables.values import Kind
-from nichelink._types import Array
+from nichelink._utils.checks import listing, require_positive
+from nichelink._utils.groups import group_means
+from nichelink._utils.names import loose, unique_names
+from nichelink._utils.types import Array
 from nichelink.io._cells import Paths, name_files, tidy_names
 
 _ROI_COLUMNS = {
@@ -72,7 +71,7 @@ def read_geomx(path: Paths, *, microns_per_pixel: float | None = None) -> AnnDat
     obs = pd.concat([obs for obs, _, _ in books.values()])
     obs.index = pd.Index(unique_names(obs.index))
     text = [name for name, dtype in obs.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
-    obs = obs.assign(**{name: _store.as_categorical(obs[name]) for name in text})
+    obs = obs.assign(**{name: as_categorical(obs[name]) for name in text})
     regions = AnnData(
         np.vstack([counts[:, other.index.get_indexer(var.index)] for _, other, counts in books.values()]),
         obs=obs,
@@ -128,7 +127,7 @@ def _rois(rows: Rows, name: str) -> pd.DataFrame:
     rest = [i for i, title in enumerate(table.header) if title and i not in known.values()]
     kinds: dict[int, Kind] = {i: "text" if key in _ROI_COLUMNS else "float64" for key, i in known.items()}
     values = table.read(kinds | dict.fromkeys(rest, "auto"))
-    columns = known | dict(zip(tidy_names([_store.safe_name(table.header[i]) for i in rest], known), rest, strict=True))
+    columns = known | dict(zip(tidy_names([safe_name(table.header[i]) for i in rest], known), rest, strict=True))
     obs = pd.DataFrame({key: values[i] for key, i in columns.items()}).dropna(axis=1, how="all")
     parts = obs[["name"]] if "name" in obs and obs["name"].notna().all() else obs.filter(["image", "roi", "segment"])
     obs.index = pd.Index(

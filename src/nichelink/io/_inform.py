@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from nichelink._names import loose
 from nichelink._tables.table import Table
+from nichelink._utils.names import loose
 from nichelink.io._cells import (
     Cells,
     Intensity,

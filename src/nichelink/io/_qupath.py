@@ -2,8 +2,8 @@
 
 from anndata import AnnData
 
-from nichelink._names import loose
 from nichelink._tables.table import Table
+from nichelink._utils.names import loose
 from nichelink.io._cells import Intensity, Layout, NotCellsError, Paths, concatenate, read_files, to_anndata
 
 _PART = "(?P<part>cell|nucleus|cytoplasm|membrane)"

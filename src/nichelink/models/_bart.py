@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from nichelink._stats.posterior import summarise_draws, unseen_intercepts
 from nichelink._stats.scaling import Scaling
-from nichelink._types import Array
+from nichelink._utils.types import Array
 from nichelink.models._base import Bayesian, Context, Explanation, Task, by_permutation
 
 _KEEP_EVERY = 8

@@ -15,9 +15,9 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nichelink._checks import require_choice
-from nichelink._groups import group_means
-from nichelink._types import Array
+from nichelink._utils.checks import require_choice
+from nichelink._utils.groups import group_means
+from nichelink._utils.types import Array
 
 Task = Literal["classification", "regression"]
 Link = Literal["identity", "logit", "probit"]

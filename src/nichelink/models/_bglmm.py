@@ -8,10 +8,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from nichelink._groups import group_means
 from nichelink._stats.posterior import summarise_draws, unseen_intercepts
 from nichelink._stats.scaling import Scaling
-from nichelink._types import Array
+from nichelink._utils.groups import group_means
+from nichelink._utils.types import Array
 from nichelink.models._base import Bayesian, Context, Explanation, Task
 from nichelink.models._gpboost import GPBoost
 

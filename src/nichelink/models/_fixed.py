@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.utils import get_tags
 
 from nichelink._stats.scaling import Scaling
-from nichelink._types import Array
+from nichelink._utils.types import Array
 from nichelink.models._base import Context, Explanation, Model, Task, by_permutation, from_contributions
 from nichelink.models._opls import OPLS, OPLSDA
 

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from nichelink._groups import is_constant_within
 from nichelink._stats.scaling import Scaling
-from nichelink._types import Array
+from nichelink._utils.groups import is_constant_within
+from nichelink._utils.types import Array
 from nichelink.models._base import Context, Explanation, Model, Task, from_contributions
 
 _MAX_SPATIAL_ROWS = 2_000

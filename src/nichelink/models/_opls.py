@@ -14,10 +14,10 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nichelink._checks import require_count
 from nichelink._stats.pls import balance, conjugate_gradients, signed_vip
 from nichelink._stats.scaling import Scaling
-from nichelink._types import Array
+from nichelink._utils.checks import require_count
+from nichelink._utils.types import Array
 
 
 class _OPLS(TransformerMixin, BaseEstimator):

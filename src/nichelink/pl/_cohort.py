@@ -8,15 +8,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nichelink import _store, get
-from nichelink._calls import CALLS, call_layer, marker_columns
-from nichelink._checks import as_list, require_key
-from nichelink._cohort import Cohort, column, dense, factor, matrix
-from nichelink._groups import first_rows, is_constant_within
-from nichelink._spatialdata import table_of
-from nichelink._study import recorded
-from nichelink._types import Data
-from nichelink.get._cohort import UNLABELLED
+from nichelink import get
+from nichelink._data.calls import CALLS, call_layer, marker_columns
+from nichelink._data.cohort import Cohort
+from nichelink._data.columns import column, dense, matrix
+from nichelink._data.factors import factor
+from nichelink._results import store
+from nichelink._results.design import recorded
+from nichelink._results.frames import plain
+from nichelink._results.tables import table_of
+from nichelink._utils.checks import as_list, require_key
+from nichelink._utils.groups import first_rows, is_constant_within
+from nichelink._utils.types import Data
+from nichelink.get._composition import UNLABELLED
 from nichelink.pl._style import FAINT, GREY, ORANGE, finish, legend, name_ticks, new_axes, new_panels, palette
 
 _MAX_PANELS = 60
@@ -46,7 +50,7 @@ def gates(
     adata = table_of(data, table_key)
     cuts = pd.DataFrame(columns=["marker", "image", "threshold", "layer"])
     if "gate" in adata.uns:
-        cuts = _store.plain(_store.read(data, table_key, "gate", "pp.gate")["thresholds"])
+        cuts = plain(store.read(data, table_key, "gate", "pp.gate")["thresholds"])
     markers = as_list(() if markers is None else markers) or list(cuts["marker"].unique()) or list(adata.var_names)
     if not 0 < len(markers) <= _MAX_PANELS:
         raise ValueError(f"One figure holds 1 to {_MAX_PANELS} markers, not {len(markers)}. List some in `markers`.")

@@ -4,9 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nichelink import _store, get
-from nichelink._types import Data
-from nichelink.get._regions import cluster_order
+from nichelink import get
+from nichelink._results import store
+from nichelink._utils.types import Data
+from nichelink.get._region_features import cluster_order
 from nichelink.pl._style import BLUE, GREY, ORANGE, finish, heatmap, legend, new_axes, new_panels
 
 
@@ -42,7 +43,7 @@ def network(
     --------
     >>> ax = nl.pl.network(tiles, "opls")
     """
-    params = _store.read(data, table_key, key, "tl.opls")["params"]
+    params = store.read(data, table_key, key, "tl.opls")["params"]
     links = get.network(data, key, table_key=table_key).sort_values("spearman", key=abs, ascending=False)
     leaders = (
         get.importances(data, key, table_key=table_key).query("selected").head(n).set_index("feature")["importance"]
@@ -105,7 +106,7 @@ def correlations(data: Data, key: str = "correlations", *, table_key: str | None
     >>> figure = nl.pl.correlations(tiles)
     """
     entry, table = (
-        _store.read(data, table_key, key, "tl.correlations"),
+        store.read(data, table_key, key, "tl.correlations"),
         get.correlations(data, key, table_key=table_key),
     )
     groups = list(entry["params"]["classes"])

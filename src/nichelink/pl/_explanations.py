@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
-from nichelink import _store, get
-from nichelink._spatialdata import table_of
-from nichelink._types import Data
-from nichelink.get._explanations import model_inputs
+from nichelink import get
+from nichelink._results import store
+from nichelink._results.tables import table_of
+from nichelink._utils.types import Data
+from nichelink.get._predict_explanations import model_inputs
 from nichelink.pl._style import BLUE, GREY, colorbar, finish, forest, legend, new_axes, scatter
 
 _MAX_POINTS = 3_000
@@ -43,7 +44,7 @@ def beeswarm(data: Data, key: str, *, n: int = 12, table_key: str | None = None,
     --------
     >>> ax = nl.pl.beeswarm(rois, "gpboost")
     """
-    params = _store.read(data, table_key, key, "tl.predict", "tl.transfer")["params"]
+    params = store.read(data, table_key, key, "tl.predict", "tl.transfer")["params"]
     names = get.importances(data, key, table_key=table_key)["feature"][:n].tolist()[::-1]
     shap = get.shap_values(data, key, table_key=table_key)[names].to_numpy()
     shown = np.random.default_rng(0).permutation(len(shap))[:_MAX_POINTS]
@@ -102,7 +103,7 @@ def dependence(
     --------
     >>> ax = nl.pl.dependence(rois, "gpboost", "CD68")
     """
-    entry = _store.read(data, table_key, key, "tl.predict", "tl.transfer")
+    entry = store.read(data, table_key, key, "tl.predict", "tl.transfer")
     if color is None and "interactions" in entry:
         pairs = get.interactions(data, key, table_key=table_key)[["feature_1", "feature_2"]].to_numpy()
         color = next((pair[int(pair[0] == feature)] for pair in pairs if feature in pair), None)
@@ -142,7 +143,7 @@ def posterior(data: Data, key: str, *, n: int = 15, table_key: str | None = None
     >>> ax = nl.pl.posterior(rois, "bart")
     """
     params, table = (
-        _store.read(data, table_key, key, "tl.predict")["params"],
+        store.read(data, table_key, key, "tl.predict")["params"],
         get.posterior(data, key, table_key=table_key),
     )
     table = table.query("kind != 'spread'") if (table["kind"] != "spread").any() else table

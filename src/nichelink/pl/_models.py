@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from nichelink import _store, get
-from nichelink._checks import as_list
-from nichelink._spatialdata import table_of
-from nichelink._types import Data
-from nichelink.get._models import MODEL_TOOLS, Level
+from nichelink import get
+from nichelink._results import store
+from nichelink._results.tables import table_of
+from nichelink._utils.checks import as_list
+from nichelink._utils.types import Data
+from nichelink.get._predict import MODEL_TOOLS, Level
 from nichelink.pl._style import BLUE, FAINT, GREY, ORANGE, default_colors, finish, format_p, legend, new_axes, palette
 
 _MAX_CURVE_POINTS = 2_000
@@ -23,7 +24,7 @@ def metric_label(name: str) -> str:
 
 def model_labels(data: Data, key: str | Sequence[str], table_key: str | None) -> dict[str, str]:
     """Name each result for a legend, and mark those whose unit is the row."""
-    units = {each: _store.read(data, table_key, each, *MODEL_TOOLS)["params"]["unit"] for each in as_list(key)}
+    units = {each: store.read(data, table_key, each, *MODEL_TOOLS)["params"]["unit"] for each in as_list(key)}
     return {each: f"{each} (unit: row)" if unit == "row" else each for each, unit in units.items()}
 
 
@@ -50,7 +51,7 @@ def importances(data: Data, key: str, *, n: int = 15, table_key: str | None = No
     --------
     >>> ax = nl.pl.importances(cells, "opls")
     """
-    params = _store.read(data, table_key, key, *MODEL_TOOLS)["params"]
+    params = store.read(data, table_key, key, *MODEL_TOOLS)["params"]
     table = get.importances(data, key, table_key=table_key).query("importance != 0").head(n).sort_values("importance")
     if not len(table):
         raise ValueError(f"{key!r} uses no feature: its predictions are constant.")
@@ -96,8 +97,8 @@ def permutations(data: Data, key: str, *, table_key: str | None = None, ax: Axes
     --------
     >>> ax = nl.pl.permutations(cells, "opls")
     """
-    entry = _store.read(data, table_key, key, *MODEL_TOOLS)
-    null = _store.part(entry, "permutations", "Run the model with `n_permutations` above 0.")
+    entry = store.read(data, table_key, key, *MODEL_TOOLS)
+    null = store.part(entry, "permutations", "Run the model with `n_permutations` above 0.")
     name, value = entry["statistic"]["name"], entry["statistic"]["value"]
     if entry["params"]["unit"] == "row":
         name = name.removeprefix("patient_")
@@ -240,7 +241,7 @@ def confusion(
     ax.set_yticks(range(len(counts)), counts.index)
     ax.set(xlabel="Called", ylabel="Observed", title=f"Held-out {level}s")
     ax.spines[:].set_visible(False)
-    return finish(ax, _store.read(data, table_key, key, *MODEL_TOOLS)["params"])
+    return finish(ax, store.read(data, table_key, key, *MODEL_TOOLS)["params"])
 
 
 def residuals(data: Data, key: str, *, table_key: str | None = None, ax: Axes | None = None) -> Axes:
@@ -261,7 +262,7 @@ def residuals(data: Data, key: str, *, table_key: str | None = None, ax: Axes | 
     --------
     >>> ax = nl.pl.residuals(cells, "opls")
     """
-    params = _store.read(data, table_key, key, *MODEL_TOOLS)["params"]
+    params = store.read(data, table_key, key, *MODEL_TOOLS)["params"]
     table = get.predictions(data, key, table_key=table_key)
     if "residual" not in table:
         raise ValueError(f"{key!r} has more than two classes. See nl.pl.confusion.")

@@ -6,12 +6,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nichelink import _store, get
-from nichelink._checks import require_key
-from nichelink._cohort import row_values
-from nichelink._parallel import chunks
-from nichelink._spatialdata import table_of
-from nichelink._types import Data
+from nichelink import get
+from nichelink._data.columns import row_values
+from nichelink._results import store
+from nichelink._results.frames import column_names
+from nichelink._results.tables import table_of
+from nichelink._utils.checks import require_key
+from nichelink._utils.parallel import chunks
+from nichelink._utils.types import Data
 from nichelink.pl._style import BLUE, GREY, default_colors, finish, legend, new_axes, new_panels, scatter
 
 
@@ -39,7 +41,7 @@ def scores(
     --------
     >>> ax = nl.pl.scores(cells, "opls")
     """
-    entry, adata = _store.read(data, table_key, key, "tl.opls"), table_of(data, table_key)
+    entry, adata = store.read(data, table_key, key, "tl.opls"), table_of(data, table_key)
     xy = get.scores(data, key, table_key=table_key).to_numpy()
     color = color or entry["params"]["outcome"]
     values = row_values(adata, color, entry["params"].get("layer")).iloc[~np.isnan(adata.obsm[key][:, 0])].rename(color)
@@ -87,7 +89,7 @@ def vip_convergence(
         ax.plot(running.index, running[feature], color=color)
     legend(ax, colors, marker="-")
     ax.set(xlabel="Bootstraps", ylabel="Mean signed VIP")
-    return finish(ax, _store.read(data, table_key, key, "tl.opls")["params"])
+    return finish(ax, store.read(data, table_key, key, "tl.opls")["params"])
 
 
 def count_distribution(
@@ -110,11 +112,11 @@ def count_distribution(
     --------
     >>> figure = nl.pl.count_distribution(cells)
     """
-    _store.read(data, table_key, key, "tl.neighborhoods")
+    store.read(data, table_key, key, "tl.neighborhoods")
     table = table_of(data, table_key).obsm[key]
     if feature is not None:
-        require_key(feature, _store.column_names(table), "the neighbourhoods")
-        table = table.iloc[:, [_store.column_names(table).index(feature)]]
+        require_key(feature, column_names(table), "the neighbourhoods")
+        table = table.iloc[:, [column_names(table).index(feature)]]
     values = table.to_numpy()
     length = int(values.max(initial=1)) + 1
     # A part at a time, since `bincount` copies its input to 64 bits.

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from nichelink import _store, get
-from nichelink._checks import require_key
-from nichelink._spatialdata import table_of
-from nichelink._types import Data
-from nichelink.get._models import MODEL_TOOLS, class_predictions
+from nichelink import get
+from nichelink._results import store
+from nichelink._results.tables import table_of
+from nichelink._utils.checks import require_key
+from nichelink._utils.types import Data
+from nichelink.get._predict import MODEL_TOOLS, class_predictions
 from nichelink.pl._models import metric_label, model_labels
 from nichelink.pl._style import GREY, default_colors, finish, forest, legend, name_ticks, new_axes, palette
 
@@ -74,7 +75,7 @@ def patient_accuracy(data: Data, key: str, *, table_key: str | None = None, ax: 
     --------
     >>> ax = nl.pl.patient_accuracy(tiles, "opls")
     """
-    params = _store.read(data, table_key, key, *MODEL_TOOLS)["params"]
+    params = store.read(data, table_key, key, *MODEL_TOOLS)["params"]
     rows = class_predictions(data, key, "row", table_key)
     by_patient = rows.assign(right=rows["call"] == rows["observed"]).groupby("patient", observed=True)
     table = by_patient.agg(right=("right", "mean"), observed=("observed", "first"), n_classes=("observed", "nunique"))

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from nichelink._checks import require_key
-from nichelink._cohort import Cohort, row_values
-from nichelink._types import Data
+from nichelink._data.cohort import Cohort
+from nichelink._data.columns import row_values
+from nichelink._utils.checks import require_key
+from nichelink._utils.types import Data
 from nichelink.pl._style import finish, inches, new_axes, scatter
 
 

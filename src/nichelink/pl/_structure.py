@@ -10,13 +10,16 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nichelink import _store, get
-from nichelink._checks import as_list
-from nichelink._cohort import Cohort, column, factor
-from nichelink._regions import WINDOW_COLUMNS
-from nichelink._spatialdata import table_of
-from nichelink._types import Data, Mask
-from nichelink.get._structure import Curve
+from nichelink import get
+from nichelink._data.cohort import Cohort
+from nichelink._data.columns import column
+from nichelink._data.factors import factor
+from nichelink._data.regions import WINDOW_COLUMNS
+from nichelink._results import store
+from nichelink._results.tables import table_of
+from nichelink._utils.checks import as_list
+from nichelink._utils.types import Data, Mask
+from nichelink.get._ripley import Curve
 from nichelink.pl._cohort import composition
 from nichelink.pl._spatial import spatial
 from nichelink.pl._style import BLUE, FAINT, GREY, ORANGE, finish, heatmap, legend, new_axes, new_panels, palette
@@ -40,9 +43,9 @@ def elbow(data: Data, key: str = "rcn", *, table_key: str | None = None, ax: Axe
     --------
     >>> ax = nl.pl.elbow(cells)
     """
-    entry = _store.read(data, table_key, key, "tl.rcn")
+    entry = store.read(data, table_key, key, "tl.rcn")
     inertia, chosen = (
-        _store.part(entry, "elbow", "Run nl.tl.rcn with `n_clusters=None`."),
+        store.part(entry, "elbow", "Run nl.tl.rcn with `n_clusters=None`."),
         entry["params"]["n_clusters"],
     )
     stability = get.rcn(data, key, table_key=table_key)["stability"].iloc[0]
@@ -144,7 +147,7 @@ def rcn_map(
     """
     ax = spatial(data, key, image=image, table_key=table_key, ax=ax)
     if tile_key in table_of(data, table_key).uns:
-        tiles = _store.read(data, table_key, tile_key, "pp.tile")["tiles"]
+        tiles = store.read(data, table_key, tile_key, "pp.tile")["tiles"]
         windows = tiles.loc[tiles["image"] == ax.get_title(), WINDOW_COLUMNS].to_numpy()
         corners = windows[:, [[0, 2], [1, 2], [1, 3], [0, 3]]]
         ax.add_collection(PolyCollection(corners, facecolors="none", edgecolors="black", linewidths=0.7), autolim=False)
@@ -242,7 +245,7 @@ def colocalization(
     """
     means = get.mean_enrichment(data, key, compartment=compartment, table_key=table_key)
     ax = heatmap(ax, means, "log2 observed / expected", limit=max(0.5, means.abs().stack().quantile(0.95)))
-    radius = _store.read(data, table_key, key, "tl.colocalization")["params"]["radius"]
+    radius = store.read(data, table_key, key, "tl.colocalization")["params"]["radius"]
     ax.set_title(f"Pairs within {radius:g} µm" + (f", in {compartment}" if compartment else ""))
     return finish(ax)
 

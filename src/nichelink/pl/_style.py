@@ -16,8 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
 
-from nichelink._cohort import factor
-from nichelink._types import Array
+from nichelink._data.factors import factor
+from nichelink._utils.types import Array
 
 Drawn = TypeVar("Drawn", Axes, Figure)
 

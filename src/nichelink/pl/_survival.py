@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from nichelink import _store, get
-from nichelink._spatialdata import table_of
-from nichelink._types import Data
+from nichelink import get
+from nichelink._results import store
+from nichelink._results.tables import table_of
+from nichelink._utils.types import Data
 from nichelink.pl._style import finish, forest, format_p, legend, new_axes, palette
 
 
@@ -34,7 +35,7 @@ def hazard_ratios(
     --------
     >>> ax = nl.pl.hazard_ratios(tiles)
     """
-    params = _store.read(data, table_key, key, "tl.survival")["params"]
+    params = store.read(data, table_key, key, "tl.survival")["params"]
     table = get.tests(data, key, table_key=table_key).dropna(subset="pvalue").head(n).sort_values("effect")
     if not len(table):
         raise ValueError(f"No feature of {key!r} was tested. nl.get.tests gives the reasons.")
@@ -81,7 +82,7 @@ def kaplan_meier(
     --------
     >>> ax = nl.pl.kaplan_meier(tiles, "CD8 T: proportion")
     """
-    params = _store.read(data, table_key, key, "tl.survival")["params"]
+    params = store.read(data, table_key, key, "tl.survival")["params"]
     curves = get.kaplan_meier(data, groupby, n_groups=n_groups, key=key, table_key=table_key)
     colors = palette(table_of(data, table_key), groupby, list(curves["group"].unique()))
     end = curves["time"].max() or 1

@@ -7,12 +7,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm, to_rgba_array
 
-from nichelink import _store, get
-from nichelink._checks import require_key
-from nichelink._cohort import Cohort
-from nichelink._inputs import read_inputs
+from nichelink import get
+from nichelink._data.cohort import Cohort
+from nichelink._data.inputs import read_inputs
+from nichelink._results import store
 from nichelink._spatial.families import FAMILIES
-from nichelink._types import Data, Mask
+from nichelink._utils.checks import require_key
+from nichelink._utils.types import Data, Mask
 from nichelink.pl._style import BLUE, GREY, ORANGE, colorbar, finish, legend, name_ticks, new_axes, palette
 
 _MAX_POINTS = 20_000
@@ -20,7 +21,7 @@ _MAX_POINTS = 20_000
 
 def _contrast(data: Data, key: str, contrast: str | None, table_key: str | None) -> tuple[pd.DataFrame, dict]:
     """Return one contrast's tested rows, by default those of the first."""
-    entry = _store.read(data, table_key, key, "tl.compare", "tl.survival")
+    entry = store.read(data, table_key, key, "tl.compare", "tl.survival")
     contrasts = list(entry["tests"]["contrast"].unique())
     require_key(contrast or contrasts[0], contrasts, "the contrasts")
     table = get.tests(data, key, table_key=table_key).dropna(subset="pvalue")
@@ -147,7 +148,7 @@ def pair_effects(
     if family in FAMILIES and FAMILIES[family].symmetric:  # Only one direction was tested.
         mirrored = table.rename(columns={"center": "neighbor", "neighbor": "center"})
         table = pd.concat([table, mirrored]).drop_duplicates(["center", "neighbor"])
-    order = _store.read(data, table_key, key, "tl.compare", "tl.survival")["tests"]["center"].dropna().unique()
+    order = store.read(data, table_key, key, "tl.compare", "tl.survival")["tests"]["center"].dropna().unique()
     labels = pd.Index(dict.fromkeys([*order, *table["neighbor"]]).keys())
     labels = labels[labels.isin([*table["center"], *table["neighbor"]])]
 
@@ -301,7 +302,7 @@ def calibration_check(
     """
     check, entry = (
         get.calibration_check(data, key, table_key=table_key),
-        _store.read(data, table_key, key, "tl.compare"),
+        store.read(data, table_key, key, "tl.compare"),
     )
     shares = entry["null_pvalues"] / max(1, entry["null_pvalues"].sum())
     ax = new_axes(ax)

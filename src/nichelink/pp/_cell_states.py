@@ -7,14 +7,18 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from nichelink import _store
-from nichelink._calls import phenotypic_markers
-from nichelink._checks import require_count
-from nichelink._parallel import Client
-from nichelink._slides import Slides, Source, as_slide_list, merge_orders
-from nichelink._spatialdata import table_of
-from nichelink._states import States, call_patterns
-from nichelink._types import Data
+from nichelink._data.calls import phenotypic_markers
+from nichelink._data.states import States, call_patterns
+from nichelink._results import store
+from nichelink._results.frames import check_width, frame
+from nichelink._results.keys import check_key
+from nichelink._results.tables import table_of
+from nichelink._slides.joining import merge_orders
+from nichelink._slides.pieces import Slides
+from nichelink._slides.sources import Source, as_slide_list
+from nichelink._utils.checks import require_count
+from nichelink._utils.parallel import Client
+from nichelink._utils.types import Data
 
 
 def cell_states(
@@ -60,7 +64,7 @@ def cell_states(
     >>> list(cells.obsm["cell_states"].columns)
     ['PanCK+', 'CD3+ CD8+', 'CD3+', 'CD8+', 'Stromal']
     """
-    _store.check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added)
     require_count("n_combinations", n_combinations)
     if as_slide_list(data):
         slides = Slides(data, table_key, client)
@@ -81,12 +85,12 @@ def cell_states(
     entry = _fit(chosen, pd.Series(np.bincount(codes), patterns), n_combinations)
     states = States.stored(entry)
     exclusive = pd.Categorical.from_codes(states.closest(patterns)[codes], states.names)
-    return _store.write(
+    return store.write(
         data,
         table_key,
         copy=copy,
         obs={key_added: None, f"{key_added}_exclusive": exclusive},
-        obsm={key_added: _store.frame(states.members(patterns).take(codes, axis=0), states.names, adata.obs_names)},
+        obsm={key_added: frame(states.members(patterns).take(codes, axis=0), states.names, adata.obs_names)},
         uns={key_added: entry},
     )
 
@@ -94,7 +98,7 @@ def cell_states(
 def _fit(markers: list[str], counts: pd.Series, n_combinations: int) -> dict[str, Any]:
     """Choose the states from the number of cells with each pattern."""
     states = States.commonest(markers, counts, n_combinations)
-    _store.check_width(len(states.patterns), "Lower `n_combinations`")
+    check_width(len(states.patterns), "Lower `n_combinations`")
     sizes = counts.to_numpy() @ states.members(counts.index.to_numpy(np.uint64))
     table = pd.DataFrame({"state": states.names, "pattern": states.patterns, "n_cells": sizes})
-    return _store.result("pp.cell_states", {"markers": markers, "n_combinations": n_combinations}, states=table)
+    return store.result("pp.cell_states", {"markers": markers, "n_combinations": n_combinations}, states=table)

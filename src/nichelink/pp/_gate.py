@@ -5,12 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from nichelink import _store
-from nichelink._calls import CALLS, call_layer, marker_columns
-from nichelink._checks import listing
-from nichelink._cohort import Cohort, dense, matrix
-from nichelink._spatialdata import table_of
-from nichelink._types import Data
+from nichelink._data.calls import CALLS, call_layer, marker_columns
+from nichelink._data.cohort import Cohort
+from nichelink._data.columns import dense, matrix
+from nichelink._results import store
+from nichelink._results.frames import plain
+from nichelink._results.tables import table_of
+from nichelink._utils.checks import listing
+from nichelink._utils.types import Data
 
 
 def gate(
@@ -80,12 +82,12 @@ def gate(
         )
 
     if "gate" in adata.uns:
-        earlier = _store.plain(_store.read(data, table_key, "gate", "pp.gate")["thresholds"])
+        earlier = plain(store.read(data, table_key, "gate", "pp.gate")["thresholds"])
         records.insert(0, earlier[~earlier["marker"].isin(adata.var_names[columns])])
-    return _store.write(
+    return store.write(
         data,
         table_key,
         copy=copy,
         layers={CALLS: calls if np.isnan(calls).any() else calls > 0},
-        uns={"gate": _store.result("pp.gate", {}, thresholds=pd.concat(records))},
+        uns={"gate": store.result("pp.gate", {}, thresholds=pd.concat(records))},
     )

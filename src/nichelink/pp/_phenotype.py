@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from nichelink import _store
-from nichelink._calls import read_calls
-from nichelink._checks import as_list, listing, warn
-from nichelink._names import matches, position
-from nichelink._spatialdata import table_of
-from nichelink._types import Data
+from nichelink._data.calls import read_calls
+from nichelink._results import store
+from nichelink._results.frames import frame
+from nichelink._results.keys import check_key
+from nichelink._results.tables import table_of
+from nichelink._utils.checks import as_list, listing, warn
+from nichelink._utils.names import matches, position
+from nichelink._utils.types import Data
 
 _SIGNS = {"+": True, "⁺": True, "-": False, "−": False, "–": False, "⁻": False}
 
@@ -55,7 +57,7 @@ def phenotype(
     ['CD8 T', 'Other T', 'Tumor']
     """
     adata = table_of(data, table_key)
-    _store.check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added)
     if not isinstance(rules, Mapping) or not rules:
         raise ValueError('`rules` must give a rule for each label, such as {"CD8 T": "CD3+ CD8+"}.')
     names = list(map(str, rules))
@@ -78,10 +80,10 @@ def phenotype(
         ]:
             warn(f"Earlier rules take every cell that fits {listing(hidden)}. Put the more specific rules first.")
     else:
-        members = _store.frame(fits.T, names, adata.obs_names)
+        members = frame(fits.T, names, adata.obs_names)
     table = pd.DataFrame([(names[i], rule) for i, rule in listed], columns=["label", "rule"])
-    entry = _store.result("pp.phenotype", {"exclusive": exclusive}, rules=table)
-    return _store.write(
+    entry = store.result("pp.phenotype", {"exclusive": exclusive}, rules=table)
+    return store.write(
         data, table_key, copy=copy, obs={key_added: labels}, obsm={key_added: members}, uns={key_added: entry}
     )
 

@@ -1,12 +1,12 @@
 """Declare the study."""
 
-from nichelink import _store
-from nichelink._checks import require_positive
-from nichelink._cohort import Cohort
-from nichelink._slides import SlideList, Source, as_slide_list
-from nichelink._spatialdata import table_of
-from nichelink._study import STUDY_KEY, Design, recorded
-from nichelink._types import Data
+from nichelink._data.cohort import Cohort
+from nichelink._results import store
+from nichelink._results.design import STUDY_KEY, Design, recorded
+from nichelink._results.tables import table_of
+from nichelink._slides.sources import SlideList, Source, as_slide_list
+from nichelink._utils.checks import require_positive
+from nichelink._utils.types import Data
 
 
 def setup(
@@ -73,4 +73,4 @@ def setup(
     for key in design.columns():
         cohort.identifiers(key)
     record = design.record() | {name: known[name] for name in ("read_in_microns",) if name in known}
-    return _store.write(data, table_key, copy=copy, uns={STUDY_KEY: record})
+    return store.write(data, table_key, copy=copy, uns={STUDY_KEY: record})

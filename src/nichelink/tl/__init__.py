@@ -1,9 +1,10 @@
 """Spatial statistics, tests and models."""
 
+from nichelink.tl._balance import balance
 from nichelink.tl._colocalization import colocalization
 from nichelink.tl._compare import compare
 from nichelink.tl._compartments import compartments
-from nichelink.tl._describe_groups import balance, correlations
+from nichelink.tl._correlations import correlations
 from nichelink.tl._neighborhoods import neighborhoods
 from nichelink.tl._opls import opls
 from nichelink.tl._predict import predict

@@ -3,13 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from nichelink import _store
-from nichelink._checks import require_positive
-from nichelink._groups import ratio
-from nichelink._parallel import Client
-from nichelink._slides import Slides, Source
-from nichelink._types import Data
-from nichelink.tl._summaries import Summary, store_summary
+from nichelink._results import store
+from nichelink._results.keys import check_key
+from nichelink._slides.pieces import Slides
+from nichelink._slides.sources import Source
+from nichelink._slides.summaries import Summary, store_summary
+from nichelink._utils.checks import require_positive
+from nichelink._utils.groups import ratio
+from nichelink._utils.parallel import Client
+from nichelink._utils.types import Data
 
 
 def colocalization(
@@ -65,7 +67,7 @@ def colocalization(
     >>> bool((pairs["z"] > 3).all())
     True
     """
-    _store.check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added)
     require_positive("radius", radius)
     slides = Slides(data, table_key, client, cluster_key, states)
     names = slides.labeling.names
@@ -82,7 +84,7 @@ def colocalization(
     )
     table, (observed, expected, variance, enough) = summary.run(slides)
     params = {"cluster_key": cluster_key, "radius": radius, "by": compartment_key}
-    entry = _store.result(
+    entry = store.result(
         "tl.colocalization",
         params,
         regions=list(table.obs_names),

@@ -6,17 +6,19 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from nichelink import _store
-from nichelink._checks import listing, require_choice, require_count, require_room, warn
-from nichelink._cohort import Cohort
-from nichelink._groups import group_means, ratio
-from nichelink._inputs import Features, Inputs, read_inputs
-from nichelink._parallel import serial_blas, with_progress
+from nichelink._data.cohort import Cohort
+from nichelink._data.covariates import independent_covariates
+from nichelink._data.features import Features, name_features
+from nichelink._data.inputs import Inputs, read_inputs
+from nichelink._fitting.rows import warn_if_underpowered
+from nichelink._results import store
+from nichelink._results.keys import check_key
 from nichelink._stats.comparison import FORMULAS, Adjustment, Comparison, Method, adjust, outcome_columns, structure_of
 from nichelink._stats.resampling import PatientOutcome
-from nichelink._stats.scaling import Scaling
-from nichelink._types import Array, Data, Mask, Seed, Transform, Unit
-from nichelink.tl._validation import warn_if_underpowered
+from nichelink._utils.checks import listing, require_choice, require_count, require_room, warn
+from nichelink._utils.groups import group_means, ratio
+from nichelink._utils.parallel import serial_blas, with_progress
+from nichelink._utils.types import Array, Data, Mask, Seed, Transform, Unit
 
 _MAX_CLASSES = 30
 
@@ -106,7 +108,7 @@ def compare(
     'responder vs non-responder'
     """
     cohort = Cohort(data, table_key)
-    _store.check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added)
     require_choice("method", method, get_args(Method))
     require_choice("adjustment", adjustment, get_args(Adjustment))
     require_count("min_patients", 2 if min_patients is None else min_patients, 2)
@@ -167,30 +169,8 @@ def compare(
     params = inputs.params | {"method": method, "adjustment": adjustment, "max_t": max_t}
     params |= {"model": FORMULAS[structure_of(target)]} if method == "mixed" else {}
     params |= {"n_permutations": n_permutations} if method == "permutation" else {}
-    entry = _store.result("tl.compare", params, tests=tests, **calibration)
-    return _store.write(data, table_key, copy=copy, uns={key_added: entry})
-
-
-def independent_covariates(covariates: pd.DataFrame, before: Array, what: str) -> Array:
-    """Return the covariates that vary. Refuse one that the columns `before` it already determine."""
-    covariates = covariates.loc[:, covariates.nunique() > 1]
-    design = np.hstack([before, covariates.to_numpy(np.float64)])
-    design = Scaling.of(design).apply(design)
-    gram = design.T @ design
-    for n, name in enumerate(covariates, before.shape[1] + 1):
-        if np.linalg.matrix_rank(gram[:n, :n], hermitian=True, tol=1e-9 * len(design)) < n:
-            raise ValueError(
-                f"The covariate {name!r} duplicates {what}, alone or with the covariates before it, so their effects "
-                "can't be told apart. Leave it out."
-            )
-    return covariates.to_numpy(np.float64)
-
-
-def name_features(table: pd.DataFrame, features: Features) -> pd.DataFrame:
-    """Add each feature's name, and what it measures."""
-    return table.assign(feature=features.names).join(
-        features.described.filter(["family", "center", "neighbor", "radius"])
-    )
+    entry = store.result("tl.compare", params, tests=tests, **calibration)
+    return store.write(data, table_key, copy=copy, uns={key_added: entry})
 
 
 def _radius_sets(features: Features) -> Array:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nichelink import _store
-from nichelink._checks import as_list, require_positive
-from nichelink._cohort import Cohort, Factor
-from nichelink._names import position
+from nichelink._data.cohort import Cohort
+from nichelink._data.factors import Factor
+from nichelink._results import store
+from nichelink._results.keys import check_key
 from nichelink._spatial.margins import margin_distances
-from nichelink._types import Data
+from nichelink._utils.checks import as_list, require_positive
+from nichelink._utils.names import position
+from nichelink._utils.types import Data
 
 
 def compartments(
@@ -62,7 +64,7 @@ def compartments(
     ['tumor', 'interface', 'stroma']
     """
     cohort = Cohort(data, table_key)
-    _store.check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added)
     require_positive("width", width)
     require_positive("radius", radius)
     if not 0 < min_share <= 1:
@@ -77,10 +79,10 @@ def compartments(
     codes[np.abs(distance) <= width] = 1
     labels = Factor(codes, ["tumor", "interface", "stroma"])
     params = {"cluster_key": cluster_key, "tumor": tumor, "width": width, "radius": radius, "min_share": min_share}
-    return _store.write(
+    return store.write(
         data,
         table_key,
         copy=copy,
         obs={key_added: labels.categorical(), f"{key_added}_distance": distance},
-        uns={key_added: _store.result("tl.compartments", params)},
+        uns={key_added: store.result("tl.compartments", params)},
     )

@@ -1,16 +1,16 @@
 """Each cell's neighbourhood vector."""
 
-from typing import Any
-
-import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
-from nichelink import _store
-from nichelink._checks import as_radii, require_room
-from nichelink._cohort import Cohort, column, factor, split_names, unique_names
-from nichelink._types import Array, Data
-from nichelink.tl._graph import neighbor_counts
+from nichelink._data.cohort import Cohort
+from nichelink._data.columns import column
+from nichelink._data.factors import factor
+from nichelink._data.neighbors import describe_counts, neighbor_counts
+from nichelink._results import store
+from nichelink._results.frames import frame
+from nichelink._results.keys import check_key
+from nichelink._utils.checks import as_radii, require_room
+from nichelink._utils.types import Data
 
 
 def neighborhoods(
@@ -61,7 +61,7 @@ def neighborhoods(
     ['Tumor (30 µm)', 'CD8 T (30 µm)']
     """
     cohort = Cohort(data, table_key)
-    _store.check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added)
     if (radii is None) == (connectivity_key is None):
         raise ValueError("Pass either `radii`, such as [30, 200], or a graph's `connectivity_key`.")
     radii = None if radii is None else as_radii(radii)
@@ -79,26 +79,5 @@ def neighborhoods(
     require_room(4 * cohort.adata.n_obs * len(names), "The counts", "Use fewer radii or labels")
     members = (labels if compartments is None else labels.split(compartments)).members
     counts = neighbor_counts(cohort, members, radii, connectivity_key).reshape(cohort.adata.n_obs, len(names))
-    table = _store.frame(counts, names, cohort.adata.obs_names)
-    return _store.write(data, table_key, copy=copy, obsm={key_added: table}, uns={key_added: entry})
-
-
-def describe_counts(
-    cluster_key: str,
-    radii: Array | None,
-    labels: list[str],
-    compartments: list[str] | None = None,
-    **params: str | None,
-) -> dict[str, Any]:
-    """Return the entry for ``uns``, which names each column of the counts."""
-    levels: dict[str, Any] = {"radius": [np.nan] if radii is None else radii, "neighbor": labels}
-    if compartments is not None:
-        levels["compartment"] = compartments
-        labels = split_names(labels, compartments)
-    if not labels:
-        raise ValueError(f"{cluster_key!r} has no labels. Label the cells first, with nl.pp.phenotype for example.")
-    _store.check_width(len(levels["radius"]) * len(labels), "Use fewer radii or labels")
-    features = pd.MultiIndex.from_product(levels.values(), names=list(levels)).to_frame(index=False)
-    reaches = ["graph"] if radii is None else [f"{radius:g} µm" for radius in radii]
-    features.insert(0, "feature", unique_names(f"{name} ({reach})" for reach in reaches for name in labels))
-    return _store.result("tl.neighborhoods", {"cluster_key": cluster_key, "radii": radii} | params, features=features)
+    table = frame(counts, names, cohort.adata.obs_names)
+    return store.write(data, table_key, copy=copy, obsm={key_added: table}, uns={key_added: entry})

@@ -5,20 +5,21 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from nichelink import _store
-from nichelink._checks import listing, require_choice, require_count
-from nichelink._cohort import Cohort
-from nichelink._inputs import Inputs, read_inputs
-from nichelink._parallel import serial_blas
+from nichelink._data.cohort import Cohort
+from nichelink._data.inputs import Inputs, read_inputs
+from nichelink._fitting.predictions import INTERVAL_RESAMPLES, per_row_slots, score_predictions
+from nichelink._fitting.rows import RowsPerPatient, patient_outcome, sample_rows, spread_rows, warn_if_underpowered
+from nichelink._results import store
+from nichelink._results.keys import check_key
 from nichelink._stats.correlation import follower_network
 from nichelink._stats.lasso import select_features
 from nichelink._stats.metrics import number_metrics, summarise
 from nichelink._stats.opls_validation import HeldOut, Validation, bootstrap_plan
 from nichelink._stats.resampling import permutation_pvalue
-from nichelink._types import Array, Data, Mask, Seed, Transform, Unit
+from nichelink._utils.checks import listing, require_choice, require_count
+from nichelink._utils.parallel import serial_blas
+from nichelink._utils.types import Array, Data, Mask, Seed, Transform, Unit
 from nichelink.models._opls import OPLS
-from nichelink.tl._predictions import INTERVAL_RESAMPLES, per_row_slots, score_predictions
-from nichelink.tl._validation import RowsPerPatient, patient_outcome, sample_rows, spread_rows, warn_if_underpowered
 
 
 def opls(
@@ -114,7 +115,7 @@ def opls(
     'CD8 T (30 µm)'
     """
     cohort = Cohort(data, table_key)
-    _store.check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added)
     require_count("n_orthogonal", n_orthogonal)
     require_choice("select", select, (None, "lasso"))
     require_count("n_folds", n_folds, 2)
@@ -187,7 +188,7 @@ def opls(
         "n_rows": len(inputs.rows),
         "n_patients": len(inputs.patients.names),
     }
-    entry = _store.result(
+    entry = store.result(
         "tl.opls",
         params,
         metrics=metrics,
@@ -203,7 +204,7 @@ def opls(
     )
     obsm = per_row_slots(cohort.adata, key_added, inputs.rows, predictions, {"fold": held_out.fold[target.patient]})
     obsm[key_added] = spread_rows(scores, selected.rows, cohort.adata.n_obs)
-    return _store.write(data, table_key, copy=copy, obsm=obsm, uns={key_added: entry})
+    return store.write(data, table_key, copy=copy, obsm=obsm, uns={key_added: entry})
 
 
 def _describe_features(

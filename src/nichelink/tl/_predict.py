@@ -7,23 +7,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from nichelink import _store
-from nichelink._checks import as_list, listing, require_choice, require_count, warn
-from nichelink._cohort import Cohort, row_values
-from nichelink._inputs import Inputs, read_inputs
-from nichelink._names import position
-from nichelink._parallel import Client, run, serial_blas
-from nichelink._stats.comparison import outcome_columns
-from nichelink._stats.metrics import Predictions
-from nichelink._stats.resampling import permutation_pvalue
-from nichelink._types import Array, Data, Mask, Seed, Transform, Unit
-from nichelink.models._bart import BART
-from nichelink.models._base import MAX_PERMUTED_FEATURES, Bayesian, Model
-from nichelink.models._fixed import AnyEstimator
-from nichelink.models._gpboost import GPBoost
-from nichelink.tl._compare import independent_covariates
-from nichelink.tl._cross_validation import FoldResult, Problem
-from nichelink.tl._model_choice import (
+from nichelink._data.cohort import Cohort
+from nichelink._data.columns import row_values
+from nichelink._data.covariates import independent_covariates
+from nichelink._data.inputs import Inputs, read_inputs
+from nichelink._fitting.choice import (
     build_model,
     choose_groupings,
     grouping,
@@ -31,7 +19,8 @@ from nichelink.tl._model_choice import (
     name_of,
     warn_if_batch_decides,
 )
-from nichelink.tl._predictions import (
+from nichelink._fitting.cross_validation import FoldResult, Problem
+from nichelink._fitting.predictions import (
     as_predictions,
     explain_features,
     null_statistic,
@@ -39,7 +28,20 @@ from nichelink.tl._predictions import (
     pool,
     score_predictions,
 )
-from nichelink.tl._validation import RowsPerPatient, patient_outcome, sample_rows, warn_if_underpowered
+from nichelink._fitting.rows import RowsPerPatient, patient_outcome, sample_rows, warn_if_underpowered
+from nichelink._results import store
+from nichelink._results.keys import check_key
+from nichelink._stats.comparison import outcome_columns
+from nichelink._stats.metrics import Predictions
+from nichelink._stats.resampling import permutation_pvalue
+from nichelink._utils.checks import as_list, listing, require_choice, require_count, warn
+from nichelink._utils.names import position
+from nichelink._utils.parallel import Client, run, serial_blas
+from nichelink._utils.types import Array, Data, Mask, Seed, Transform, Unit
+from nichelink.models._bart import BART
+from nichelink.models._base import MAX_PERMUTED_FEATURES, Bayesian, Model
+from nichelink.models._fixed import AnyEstimator
+from nichelink.models._gpboost import GPBoost
 
 _ROW_FOLDS = 10
 _MAX_R_HAT = 1.1
@@ -156,7 +158,7 @@ def predict(
     True
     """
     cohort = Cohort(data, table_key)
-    _store.check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added)
     require_choice("split", split, ("patient", "batch"))
     require_count("n_folds", 2 if n_folds is None else n_folds, 2)
     require_count("n_repeats", n_repeats, 1)
@@ -262,7 +264,7 @@ def predict(
         "y": problem.outcome.y[trained],
         **problem.at(trained),
     }
-    entry = _store.result(
+    entry = store.result(
         "tl.predict",
         params,
         metrics=pd.concat([metrics, pd.DataFrame(extra.items(), columns=["metric", "value"])]),
@@ -279,7 +281,7 @@ def predict(
         **parts,
     )
     obsm = per_row_slots(cohort.adata, key_added, inputs.rows[pooled.rows], predictions, pooled.columns, pooled.shap)
-    return _store.write(data, table_key, copy=copy, obsm=obsm, uns={key_added: entry})
+    return store.write(data, table_key, copy=copy, obsm=obsm, uns={key_added: entry})
 
 
 def _estimator(model: Any, classes: list[str], names: list[str], random_slopes: Sequence[str]) -> Model:

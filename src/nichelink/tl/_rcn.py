@@ -1,79 +1,25 @@
 """Recurrent cellular neighbourhoods."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from nichelink import _store
-from nichelink._checks import listing, require_count, require_positive, require_room, warn
-from nichelink._cohort import Cohort, Factor
-from nichelink._groups import cross_counts, one_group, ratio
-from nichelink._parallel import Client, chunks, run, serial_blas
-from nichelink._regions import describe_regions
-from nichelink._slides import Labeling, Slides, Source
-from nichelink._states import States
+from nichelink._data.cohort import Cohort
+from nichelink._data.factors import Factor
+from nichelink._data.niches import Neighborhood, describe_clusters, label_shares, nearest_centroids, rcn_names
+from nichelink._data.regions import describe_regions
+from nichelink._results import store
+from nichelink._results.keys import check_key
+from nichelink._slides.pieces import Slides
+from nichelink._slides.sources import Source
+from nichelink._slides.summaries import with_features
 from nichelink._stats import kmeans
-from nichelink._types import Array, Data, Seed
-from nichelink.tl._graph import neighbor_counts
-from nichelink.tl._summaries import with_features
-
-_ONE_PATIENT_SHARE = 0.5
-
-
-@dataclass(frozen=True)
-class Neighborhood:
-    """What an RCN's input is made from."""
-
-    labeling: Labeling
-    radius: float
-    connectivity_key: str | None = None
-    within: str | None = None
-
-    @classmethod
-    def stored(cls, entry: Mapping[str, Any], labeling: Labeling) -> "Neighborhood":
-        """Read the settings of a result of `tl.rcn`."""
-        params = entry["params"]
-        labeling = Labeling(labeling.cluster_key, list(entry["labels"]), labeling.states)
-        return cls(labeling, params["radius"], params.get("connectivity_key"), params.get("within"))
-
-    def counts(self, cohort: Cohort) -> Array:
-        """Count each label, and last all cells, around each cell, itself included."""
-        members = self.labeling.of(cohort).members
-        require_room(4 * members.shape[0] * (members.shape[1] + 1), "The neighbour counts", "Pass a list of slides")
-        members = sparse.hstack([members, one_group(members.shape[0])], format="csr")
-        radii = np.array([self.radius], float)
-        counts = neighbor_counts(cohort, members, radii, self.connectivity_key, self.within)[:, 0]
-
-        def add_own_labels(rows: slice) -> None:
-            counts[rows] += members[rows].toarray()
-
-        run(add_own_labels, chunks(len(counts), 2**20 / counts.shape[1]), "Counting neighbours")
-        return counts
-
-
-def _shares(counts: Array) -> Array:
-    return counts[:, :-1] / counts[:, -1:]
-
-
-def nearest_centroids(counts: Array, centroids: Array) -> tuple[Array, float]:
-    """Return each cell's RCN, and the sum of squared distances to the centroids."""
-    codes = np.empty(len(counts), np.int16)
-
-    def label(rows: slice) -> float:
-        codes[rows], squared = kmeans.assign(_shares(counts[rows]), centroids)
-        return float(squared.sum())
-
-    return codes, sum(run(label, chunks(len(counts), 2**14), "Assigning RCNs"))
-
-
-def rcn_names(n: int) -> list[str]:
-    """Name the RCNs."""
-    return [f"RCN{i + 1}" for i in range(n)]
+from nichelink._utils.checks import require_count, require_positive
+from nichelink._utils.groups import cross_counts
+from nichelink._utils.parallel import Client, serial_blas
+from nichelink._utils.types import Array, Data, Seed
 
 
 class _Sample(NamedTuple):
@@ -86,7 +32,7 @@ def _sample(cohort: Cohort, counts: Array, chance: float, seed: int) -> _Sample:
     tickets = cohort.tickets(seed)
     rows = np.flatnonzero(tickets < chance)
     return _Sample(
-        tickets[rows], _shares(counts[rows]), np.array(cohort.patients.names, object)[cohort.patients.codes[rows]]
+        tickets[rows], label_shares(counts[rows]), np.array(cohort.patients.names, object)[cohort.patients.codes[rows]]
     )
 
 
@@ -171,7 +117,7 @@ def rcn(
     >>> nl.get.rcn(cells)["mostly"].tolist()
     ['Tumor', 'Fibroblast', 'Tumor', 'B']
     """
-    _store.check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added)
     require_positive("radius", radius)
     require_count("n_clusters", 1 if n_clusters is None else n_clusters, 1)
     require_count("max_clusters", max_clusters, 3)
@@ -212,7 +158,7 @@ def rcn(
         "connectivity_key": connectivity_key,
         "within": within,
     }
-    entry = _store.result(
+    entry = store.result(
         "tl.rcn",
         params,
         labels=slides.labeling.names,
@@ -225,42 +171,10 @@ def rcn(
     if not in_memory:
         table, order = slides.region_table([each.images for each in assigned], None)
         table = with_features(table, (sizes / sizes.sum(axis=1, keepdims=True))[order], pd.DataFrame(index=names))
-        return _store.write(table, None, copy=True, uns={key_added: entry})
+        return store.write(table, None, copy=True, uns={key_added: entry})
     codes = np.empty(slides.n_cells, np.int16)
     for rows, each in zip(slides.rows, assigned, strict=True):
         codes[rows] = np.argsort(by_size)[each.codes]
-    return _store.write(
+    return store.write(
         data, table_key, copy=copy, obs={key_added: Factor(codes, names).categorical()}, uns={key_added: entry}
     )
-
-
-def transfer_rcn(cohort: Cohort, entry: Mapping[str, Any], states: States | None) -> pd.Categorical:
-    """Give each cell the nearest of another cohort's centroids."""
-    key, wanted = entry["params"]["cluster_key"], list(entry["labels"])
-    if states is None:
-        ours = cohort.labels(key).names
-        if missing := [name for name in wanted if name not in ours]:
-            raise ValueError(
-                f"This cohort lacks the labels {listing(missing)}, which the RCNs were fitted on. Rename its labels "
-                f"or, if they are truly absent, add them with obs[{key!r}].cat.add_categories."
-            )
-        if extra := [name for name in ours if name not in wanted]:
-            warn(f"The RCNs were fitted without {listing(extra)}, so those cells count only in the totals.")
-    counts = Neighborhood.stored(entry, Labeling(key, wanted, states)).counts(cohort)
-    return Factor(nearest_centroids(counts, entry["centroids"])[0], rcn_names(len(entry["centroids"]))).categorical()
-
-
-def describe_clusters(sizes: pd.DataFrame) -> pd.DataFrame:
-    """Tabulate the RCNs from each image's counts, indexed by patient, and flag any that is mostly one patient's."""
-    by_patient = sizes.groupby(level=0, observed=True).sum()
-    table = pd.DataFrame(
-        {"rcn": sizes.columns, "n_cells": sizes.sum().to_numpy(), "top_patient": by_patient.idxmax().to_numpy()}
-    )
-    table["top_patient_share"] = ratio(by_patient.max().to_numpy(), table["n_cells"].to_numpy())
-    table["one_patient"] = (table["top_patient_share"] > _ONE_PATIENT_SHARE) & (len(by_patient) > 2)
-    if table["one_patient"].any():
-        warn(
-            f"Over half the cells of {listing(table['rcn'][table['one_patient']])} come from one patient, so it may "
-            "not recur. See nl.get.rcn."
-        )
-    return table

@@ -10,19 +10,26 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from nichelink import _store
-from nichelink._calls import CALLS, marker_columns, phenotypic_markers, read_calls
-from nichelink._checks import as_list, as_radii, require_choice, require_key, require_positive, require_room
-from nichelink._cohort import Cohort, Factor, Labels, column, factor, split_names, unique_names
-from nichelink._groups import indicator
-from nichelink._parallel import Client
-from nichelink._slides import Labeling, Slides, Source, merge_orders
+from nichelink._data.calls import CALLS, marker_columns, phenotypic_markers, read_calls
+from nichelink._data.cohort import Cohort
+from nichelink._data.columns import column
+from nichelink._data.factors import Factor, Labels, factor, split_names
+from nichelink._data.labeling import Labeling
+from nichelink._data.niches import Neighborhood, nearest_centroids, rcn_names
+from nichelink._results import store
+from nichelink._results.frames import as_categorical
+from nichelink._slides.joining import merge_orders
+from nichelink._slides.pieces import Slides
+from nichelink._slides.sources import Source
+from nichelink._slides.summaries import Summary, with_features
 from nichelink._spatial.edges import CORRECTIONS, Correction
 from nichelink._spatial.families import CLUSTER_SCORE_RADII, FAMILIES, Null
 from nichelink._spatial.sums import RegionSums, tissue_areas
-from nichelink._types import Array, Data
-from nichelink.tl._rcn import Neighborhood, nearest_centroids, rcn_names
-from nichelink.tl._summaries import Summary, with_features
+from nichelink._utils.checks import as_list, as_radii, require_choice, require_key, require_positive, require_room
+from nichelink._utils.groups import indicator
+from nichelink._utils.names import unique_names
+from nichelink._utils.parallel import Client
+from nichelink._utils.types import Array, Data
 
 _BYTES_PER_NAME = 400
 _DEFAULT_FAMILIES = ("proportion", "rcn", "enrichment")
@@ -110,7 +117,7 @@ def region_features(
         if by not in (None, "tile"):
             raise ValueError("Regions come from either `by` or `tile_size`. Pass only one of them.")
     slides = Slides(data, table_key, client, cluster_key, states)
-    fitted_rcn = None if rcn is None else _store.read(rcn, None, rcn_key, "tl.rcn")
+    fitted_rcn = None if rcn is None else store.read(rcn, None, rcn_key, "tl.rcn")
     if families is None or (isinstance(families, str) and families == "all"):
         held = slides.map(lambda cohort: (rcn_key in cohort.adata.obs, CALLS in cohort.adata.layers), "Checking slides")
         has_rcn, has_calls = np.all(held, axis=0)
@@ -165,7 +172,7 @@ def region_features(
     )
     table, (X,) = summary.run(slides)
     var.index = pd.Index(unique_names(var.pop("name")))
-    var = var.assign(**{key: _store.as_categorical(var[key]) for key in ("family", "center", "neighbor")})
+    var = var.assign(**{key: as_categorical(var[key]) for key in ("family", "center", "neighbor")})
     params = {
         "cluster_key": cluster_key,
         "by": by,
@@ -176,7 +183,7 @@ def region_features(
         "compartment_key": compartment_key,
         "tile_size": tile_size,
     }
-    table.uns["region_features"] = _store.result("tl.region_features", params)
+    table.uns["region_features"] = store.result("tl.region_features", params)
     if slides.cohort is not None:
         table.uns |= slides.cohort.colors_of(table.obs)
     return with_features(table, X, var)

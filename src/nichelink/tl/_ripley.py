@@ -2,13 +2,15 @@
 
 from numpy.typing import ArrayLike
 
-from nichelink import _store
-from nichelink._checks import as_radii, require_choice
-from nichelink._parallel import Client
-from nichelink._slides import Slides, Source
+from nichelink._results import store
+from nichelink._results.keys import check_key
+from nichelink._slides.pieces import Slides
+from nichelink._slides.sources import Source
+from nichelink._slides.summaries import Summary, store_summary
 from nichelink._spatial.edges import CORRECTIONS, Correction
-from nichelink._types import Data
-from nichelink.tl._summaries import Summary, store_summary
+from nichelink._utils.checks import as_radii, require_choice
+from nichelink._utils.parallel import Client
+from nichelink._utils.types import Data
 
 
 def ripley(
@@ -63,7 +65,7 @@ def ripley(
     >>> len(nl.get.ripley(cells, center="CD8 T", neighbor="Tumor"))
     800
     """
-    _store.check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added)
     radii = as_radii(radii)
     correction = correction or "none"
     require_choice("correction", correction, CORRECTIONS)
@@ -83,5 +85,5 @@ def ripley(
     )
     table, (k, k_null) = summary.run(slides)
     params = {"cluster_key": cluster_key, "radii": radii, "by": by, "correction": correction}
-    entry = _store.result("tl.ripley", params, regions=list(table.obs_names), labels=names, K=k, K_null=k_null)
+    entry = store.result("tl.ripley", params, regions=list(table.obs_names), labels=names, K=k, K_null=k_null)
     return store_summary(data, slides, table, table_key, copy, uns={key_added: entry})

@@ -8,17 +8,19 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from nichelink import _store
-from nichelink._calls import marker_columns
-from nichelink._checks import as_list, as_radii, require_count, require_key
-from nichelink._cohort import Cohort, column, dense, matrix
-from nichelink._groups import Groups, group_rows
-from nichelink._parallel import Client
-from nichelink._slides import Slides, Source, concat_rows
-from nichelink._study import STUDY_KEY
-from nichelink._types import Array, Data, Seed
-from nichelink.tl._graph import neighbor_counts
-from nichelink.tl._neighborhoods import describe_counts
+from nichelink._data.calls import marker_columns
+from nichelink._data.cohort import Cohort
+from nichelink._data.columns import column, dense, matrix
+from nichelink._data.neighbors import describe_counts, neighbor_counts
+from nichelink._results.design import STUDY_KEY
+from nichelink._results.frames import frame
+from nichelink._slides.joining import concat_rows
+from nichelink._slides.pieces import Slides
+from nichelink._slides.sources import Source
+from nichelink._utils.checks import as_list, as_radii, require_count, require_key
+from nichelink._utils.groups import Groups, group_rows
+from nichelink._utils.parallel import Client
+from nichelink._utils.types import Array, Data, Seed
 
 
 def sample_cells(
@@ -104,7 +106,7 @@ def sample_cells(
         var=pd.DataFrame(index=pd.Index(markers, dtype=object)),
         obsm={
             "spatial": position,
-            "neighborhoods": _store.frame(counts, list(entry["features"]["feature"]), obs.index),
+            "neighborhoods": frame(counts, list(entry["features"]["feature"]), obs.index),
         },
         uns={STUDY_KEY: design.record(), "neighborhoods": entry},
     )

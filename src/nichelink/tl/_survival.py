@@ -7,17 +7,20 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from nichelink import _store
-from nichelink._checks import as_list, listing, require_choice
-from nichelink._cohort import Cohort, column
-from nichelink._groups import first_rows, group_means, is_constant_within, ratio
-from nichelink._inputs import drop_missing, read_covariates, read_features, select_rows
-from nichelink._parallel import chunks, run
+from nichelink._data.cohort import Cohort
+from nichelink._data.columns import column
+from nichelink._data.covariates import independent_covariates, read_covariates
+from nichelink._data.features import name_features, read_features
+from nichelink._data.masks import drop_missing, select_rows
+from nichelink._results import store
+from nichelink._results.keys import check_key
 from nichelink._stats.comparison import Adjustment, adjust
 from nichelink._stats.scaling import Scaling
 from nichelink._stats.survival import CoxFits, fit_cox
-from nichelink._types import Array, Data, Mask, Transform, Unit
-from nichelink.tl._compare import independent_covariates, name_features
+from nichelink._utils.checks import as_list, listing, require_choice
+from nichelink._utils.groups import first_rows, group_means, is_constant_within, ratio
+from nichelink._utils.parallel import chunks, run
+from nichelink._utils.types import Array, Data, Mask, Transform, Unit
 
 _EVENT_WORDS = {
     "1": True,
@@ -96,7 +99,7 @@ def survival(
     True
     """
     cohort = Cohort(data, table_key)
-    _store.check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added)
     require_choice("adjustment", adjustment, get_args(Adjustment))
     require_choice("unit", unit, ("patient", "row"))
     adata, covariates = cohort.adata, as_list(covariates)
@@ -135,8 +138,8 @@ def survival(
         "unit": unit,
     }
     follow_up = pd.DataFrame({"patient": patients.categorical()[first], "time": time, "event": event})
-    entry = _store.result("tl.survival", params, tests=table, patients=follow_up, means=means)
-    return _store.write(data, table_key, copy=copy, uns={key_added: entry})
+    entry = store.result("tl.survival", params, tests=table, patients=follow_up, means=means)
+    return store.write(data, table_key, copy=copy, uns={key_added: entry})
 
 
 def _times(values: pd.Series) -> Array:

@@ -8,20 +8,16 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from nichelink import _store
-from nichelink._checks import listing
-from nichelink._cohort import Cohort, factor, row_values
-from nichelink._groups import cross_counts
-from nichelink._inputs import MISSING_TEXT, reread_inputs, select_rows
-from nichelink._parallel import serial_blas
-from nichelink._spatialdata import table_of
-from nichelink._states import States
-from nichelink._stats.metrics import Predictions
-from nichelink._types import Array, Data, Mask, Seed
-from nichelink.models._base import Model
-from nichelink.tl._cross_validation import predict_rows
-from nichelink.tl._model_choice import build_model, groups_and_places
-from nichelink.tl._predictions import (
+from nichelink._data.cohort import Cohort
+from nichelink._data.columns import row_values
+from nichelink._data.factors import factor
+from nichelink._data.inputs import reread_inputs
+from nichelink._data.masks import MISSING_TEXT, select_rows
+from nichelink._data.niches import describe_clusters, transfer_rcn
+from nichelink._data.states import States
+from nichelink._fitting.choice import build_model, groups_and_places
+from nichelink._fitting.cross_validation import predict_rows
+from nichelink._fitting.predictions import (
     INTERVAL_RESAMPLES,
     as_predictions,
     explain_features,
@@ -29,7 +25,15 @@ from nichelink.tl._predictions import (
     pool,
     score_predictions,
 )
-from nichelink.tl._rcn import describe_clusters, transfer_rcn
+from nichelink._results import store
+from nichelink._results.keys import check_key
+from nichelink._results.tables import table_of
+from nichelink._stats.metrics import Predictions
+from nichelink._utils.checks import listing
+from nichelink._utils.groups import cross_counts
+from nichelink._utils.parallel import serial_blas
+from nichelink._utils.types import Array, Data, Mask, Seed
+from nichelink.models._base import Model
 
 
 def transfer(
@@ -86,14 +90,14 @@ def transfer(
     ['RCN1', 'RCN2', 'RCN3', 'RCN4']
     """
     cohort, key_added = Cohort(data, table_key), key_added or key
-    _store.check_key(data, table_key, key_added)
-    entry = _store.read(source, source_table_key, key, "tl.rcn", "tl.opls", "tl.predict")
+    check_key(data, table_key, key_added)
+    entry = store.read(source, source_table_key, key, "tl.rcn", "tl.opls", "tl.predict")
     source_table = table_of(source, source_table_key)
     if entry["tool"] == "tl.rcn":
         slots = _transfer_rcn(cohort, source_table, entry, key_added)
     else:
         slots = _transfer_model(cohort, entry, key_added, mask_obs, model, np.random.default_rng(rng))
-    return _store.write(data, table_key, copy=copy, **slots)
+    return store.write(data, table_key, copy=copy, **slots)
 
 
 def _transfer_rcn(cohort: Cohort, source: AnnData, entry: dict[str, Any], key: str) -> dict[str, Any]:
@@ -104,7 +108,7 @@ def _transfer_rcn(cohort: Cohort, source: AnnData, entry: dict[str, Any], key: s
     sizes = cross_counts(patient, len(patients), rcns.codes, len(rcns.categories))
     clusters = describe_clusters(pd.DataFrame(sizes, patients, rcns.categories))
     fitted = {name: entry.get(name) for name in ("labels", "centroids", "elbow", "stability")}
-    uns = {key: _store.result("tl.rcn", entry["params"], clusters=clusters, **fitted)}
+    uns = {key: store.result("tl.rcn", entry["params"], clusters=clusters, **fitted)}
     return {"obs": {key: rcns}, "uns": uns}
 
 
@@ -146,7 +150,7 @@ def _transfer_model(
         parts["metrics"] = score_predictions(
             predictions.take(known), bool(classes), patient, patient, INTERVAL_RESAMPLES, rng
         )
-    result_entry = _store.result("tl.transfer", {**params, "unit": "patient", "source_tool": entry["tool"]}, **parts)
+    result_entry = store.result("tl.transfer", {**params, "unit": "patient", "source_tool": entry["tool"]}, **parts)
     return {"obsm": per_row_slots(adata, key, rows, predictions, columns, shap), "uns": {key: result_entry}}
 
 

@@ -1,0 +1,1 @@
+"""A user's table, seen through its design."""

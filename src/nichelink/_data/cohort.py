@@ -1,0 +1,166 @@
+"""Read a table as its design describes it: patients, images, coordinates and labels."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from nichelink._data.columns import column, dense
+from nichelink._data.factors import Factor, Labels, factor, nest
+from nichelink._data.spatialdata import annotates_elements, element_centroids
+from nichelink._results.design import Design, design_of
+from nichelink._results.frames import column_names
+from nichelink._results.tables import table_of
+from nichelink._utils.caching import cached_property
+from nichelink._utils.checks import listing, require_key
+from nichelink._utils.groups import first_rows, group_rows, indicator
+from nichelink._utils.names import unique_names
+from nichelink._utils.types import Array, Data
+
+MAX_LABELS = 4_000
+_MAX_COORDINATE = 1e15
+
+
+class Cohort:
+    """A user's table, seen through its design."""
+
+    names_images_by_patient = False
+    """Set for a piece of a cohort in which image ids recur, since the piece alone may not show it."""
+
+    def __init__(
+        self, data: Data, table_key: str | None = None, design: Design | None = None, table: AnnData | None = None
+    ) -> None:
+        self.data = data
+        self.adata = table_of(data, table_key) if table is None else table
+        self.design = design or design_of(self.adata)
+
+    def identifiers(self, key: str | None) -> Factor:
+        """Read a design column, in which every row must have a value."""
+        if key is None:
+            return Factor(np.zeros(self.adata.n_obs, np.int8), ["all"]).used()
+        ids = factor(column(self.adata, key))
+        if missing := np.count_nonzero(ids.codes < 0):
+            raise ValueError(f"obs[{key!r}] is missing for {missing:,} rows. Fill it in, or drop those rows.")
+        return ids.used()
+
+    @cached_property
+    def patients(self) -> Factor:
+        """Each row's patient."""
+        return self.identifiers(self.design.patient_key or self.design.library_key)
+
+    @cached_property
+    def images(self) -> Factor:
+        """Each row's image. An id that recurs in several patients is several images."""
+        if self.design.library_key is None or self.design.patient_key is None:
+            return self.patients
+        return nest(self.patients, self.identifiers(self.design.library_key), self.names_images_by_patient)[0]
+
+    def image_rows(self, image: str) -> Array:
+        """Return the rows of one image."""
+        require_key(str(image), self.images.names, "the images")
+        return np.flatnonzero(self.images.codes == self.images.names.index(str(image)))
+
+    @cached_property
+    def coordinates(self) -> Array:
+        """Each row's position in µm, in float64. This may be the user's own array, so never write to it."""
+        if self.design.microns_per_unit is None:
+            raise ValueError(
+                "The unit of the coordinates is not declared. Run nl.pp.setup(..., microns_per_unit=...) with "
+                "the pixel size in µm, or with 1 if the coordinates are already in µm."
+            )
+        values = np.ascontiguousarray(self._positions(), dtype=np.float64)
+        if values.ndim != 2 or values.shape[1] not in (2, 3):
+            raise ValueError(f"Coordinates must have 2 or 3 columns, but their shape is {values.shape}.")
+        if self.design.microns_per_unit != 1:
+            values = values * self.design.microns_per_unit
+        if not -_MAX_COORDINATE < values.min(initial=0) <= values.max(initial=0) < _MAX_COORDINATE:
+            bad = ~(np.abs(values) < _MAX_COORDINATE).all(axis=1)
+            raise ValueError(
+                f"{bad.sum():,} cells have coordinates that are NaN, infinite or beyond {_MAX_COORDINATE:g} µm, "
+                f"such as {listing(self.adata.obs_names[bad], 3)}. Drop those cells."
+            )
+        return values
+
+    def _positions(self) -> Array:
+        if annotates_elements(self.data, self.adata):
+            return element_centroids(self.data, self.adata, self.images.codes, self.design.coordinate_system)
+        return self._obsm_positions()
+
+    def _obsm_positions(self) -> Array:
+        require_key(self.design.spatial_key, self.adata.obsm, "`obsm`", "Coordinates are read from there.")
+        return self.adata.obsm[self.design.spatial_key]
+
+    def coordinates_of(self, rows: Array) -> Array:
+        """Return some whole images' positions, without visiting the other images' elements."""
+        if "coordinates" in vars(self) or not annotates_elements(self.data, self.adata):
+            return self.coordinates[rows]
+        return Cohort(self.data, design=self.design, table=self.adata[rows]).coordinates
+
+    def patient_of(self, groups: Factor) -> list[str]:
+        """Return the patient of each image or region."""
+        return [self.patients.names[code] for code in self.patients.codes[first_rows(groups.codes, len(groups.names))]]
+
+    def tickets(self, seed: int) -> Array:
+        """Give each cell a uniform random number that stays the same however the cohort is cut into stores."""
+        images, tickets = group_rows(self.images.codes, len(self.images.names)), np.empty(self.adata.n_obs)
+        for i, name in enumerate(self.images.names):
+            tickets[images.of(i)] = np.random.default_rng([seed, *name.encode()]).random(len(images.of(i)))
+        return tickets
+
+    def subset(self, rows: Array) -> "Cohort":
+        """Return some whole patients as a cohort of their own, with its coordinates in µm."""
+        adata = self.adata[rows].copy()
+        adata.obsm[self.design.spatial_key] = self.coordinates[rows]
+        piece = Cohort(adata, design=replace(self.design, microns_per_unit=1.0))
+        piece.images = self.images.take(rows)
+        return piece
+
+    def colors_of(self, obs: pd.DataFrame) -> dict[str, Array]:
+        """Return the ``uns`` entries that give another table's columns the colours that they have here."""
+        colors = {}
+        for key in obs.select_dtypes("category"):
+            if key in self.adata.obs and f"{key}_colors" in self.adata.uns:
+                known = pd.Series(
+                    dict(zip(factor(self.adata.obs[key]).names, self.adata.uns[f"{key}_colors"], strict=False))
+                )
+                colors[f"{key}_colors"] = known.reindex(factor(obs[key]).names, fill_value="#808080").to_numpy(object)
+        return colors
+
+    def labels(self, cluster_key: str) -> Labels:
+        """Read exclusive labels from ``obs``, or overlapping ones from a boolean table in ``obsm``."""
+        if cluster_key not in self._labels:
+            self._labels[cluster_key] = self._read_labels(cluster_key)
+        return self._labels[cluster_key]
+
+    @cached_property
+    def _labels(self) -> dict[str, Labels]:
+        return {}
+
+    def _read_labels(self, cluster_key: str) -> Labels:
+        adata = self.adata
+        require_key(cluster_key, [*adata.obs.columns, *adata.obsm], "`obs` or `obsm`")
+        if cluster_key in adata.obs:
+            codes, names = factor(adata.obs[cluster_key])
+            members = indicator(codes, len(names))
+        else:
+            members, names = _memberships(adata.obsm[cluster_key], cluster_key)
+        if len(names) > MAX_LABELS:
+            raise ValueError(
+                f"{cluster_key!r} has {len(names):,} different labels, which is too many: a result is too large to "
+                f"store past {MAX_LABELS:,}. Pass a column of cell types, not one of measurements or ids."
+            )
+        return Labels(members, names)
+
+
+def _memberships(table: object, key: str) -> tuple[sparse.csr_array, list[str]]:
+    values = dense(table)
+    if values.ndim != 2 or (values.dtype != bool and (pd.isna(values).any() or not np.isin(values, (0, 1)).all())):
+        raise ValueError(f"obsm[{key!r}] must be a table of True and False, with one column per label and no gaps.")
+    names = column_names(table) if isinstance(table, pd.DataFrame) else map(str, range(values.shape[1]))
+    values = np.ascontiguousarray(values, dtype=bool)
+    offsets = np.zeros(len(values) + 1, np.int32)
+    np.cumsum(values.sum(axis=1), out=offsets[1:])
+    label = np.broadcast_to(np.arange(values.shape[1], dtype=np.int32), values.shape)[values]
+    return sparse.csr_array((np.ones(len(label), np.int8), label, offsets), shape=values.shape), unique_names(names)

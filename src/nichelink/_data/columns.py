@@ -1,0 +1,43 @@
+"""A table's columns and matrices, by name."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from nichelink._utils.checks import require_key
+from nichelink._utils.types import Array
+
+
+def column(adata: AnnData, key: str) -> pd.Series:
+    """Return an ``obs`` column."""
+    require_key(key, adata.obs.columns, "`obs`")
+    return adata.obs[key]
+
+
+def matrix(adata: AnnData, layer: str | None) -> Any:
+    """Return ``X`` or a layer."""
+    if layer is not None:
+        require_key(layer, [name for name in adata.layers if name is not None], "`layers`")
+        return adata.layers[layer]
+    if adata.X is None:
+        raise ValueError("The table has no `X`. Say where the features are with `use_rep` or `layer`.")
+    return adata.X
+
+
+def dense(values: Any) -> Array:
+    """Return any matrix as a NumPy array."""
+    return values.toarray() if sparse.issparse(values) else np.asarray(values)
+
+
+def row_values(adata: AnnData, key: str, layer: str | None = None) -> pd.Series:
+    """Return an ``obs`` column, or else one variable's values."""
+    if key in adata.obs or key not in adata.var_names:
+        return column(adata, key)
+    found = np.flatnonzero(adata.var_names == key)
+    if len(found) > 1:
+        raise ValueError(f"{len(found)} variables are named {key!r}. Run `var_names_make_unique()` first.")
+    values = matrix(adata, layer)
+    return pd.Series(dense((values.tocsr() if sparse.issparse(values) else values)[:, found]).ravel(), adata.obs_names)

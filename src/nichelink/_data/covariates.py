@@ -1,0 +1,49 @@
+"""Clinical columns to adjust for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from nichelink._data.columns import column
+from nichelink._data.factors import factor
+from nichelink._data.masks import drop_missing
+from nichelink._stats.scaling import Scaling
+from nichelink._utils.types import Array
+
+_MAX_LEVELS = 100
+
+
+def read_covariates(adata: AnnData, rows: Array, names: Sequence[str]) -> tuple[Array, pd.DataFrame]:
+    """Return the rows that have all covariates, and those as numbers."""
+    for name in names:
+        rows = rows[drop_missing(column(adata, name).iloc[rows], name)]
+    columns = {}
+    for name in names:
+        values = adata.obs[name].iloc[rows]
+        if pd.api.types.is_numeric_dtype(values):
+            columns[name] = values.to_numpy(np.float64)
+            if np.isinf(columns[name]).any():
+                raise ValueError(f"The covariate {name!r} has infinite values. Set those to NaN.")
+            continue
+        codes, levels = factor(values).used()
+        if len(levels) > _MAX_LEVELS:
+            raise ValueError(f"The covariate {name!r} has {len(levels):,} levels, over {_MAX_LEVELS}. Make it numeric.")
+        columns |= {f"{name}: {level}": (codes == code) * 1.0 for code, level in enumerate(levels) if code}
+    return rows, pd.DataFrame(columns, index=range(len(rows)))
+
+
+def independent_covariates(covariates: pd.DataFrame, before: Array, what: str) -> Array:
+    """Return the covariates that vary. Refuse one that the columns `before` it already determine."""
+    covariates = covariates.loc[:, covariates.nunique() > 1]
+    design = np.hstack([before, covariates.to_numpy(np.float64)])
+    design = Scaling.of(design).apply(design)
+    gram = design.T @ design
+    for n, name in enumerate(covariates, before.shape[1] + 1):
+        if np.linalg.matrix_rank(gram[:n, :n], hermitian=True, tol=1e-9 * len(design)) < n:
+            raise ValueError(
+                f"The covariate {name!r} duplicates {what}, alone or with the covariates before it, so their effects "
+                "can't be told apart. Leave it out."
+            )
+    return covariates.to_numpy(np.float64)

@@ -1,0 +1,34 @@
+"""Labels that line up across the pieces of a cohort."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from nichelink._data.cohort import Cohort
+from nichelink._data.factors import Labels
+from nichelink._data.states import States, call_patterns
+
+
+@dataclass(frozen=True)
+class Labeling:
+    """How each piece labels its cells, so that all pieces line up."""
+
+    cluster_key: str
+    names: list[str]
+    states: States | None = None
+
+    def of(self, cohort: Cohort) -> Labels:
+        """Return a piece's labels. Any that are not among `names` are left out."""
+        if self.states is not None:
+            codes, patterns = pd.factorize(call_patterns(cohort.adata, self.states.markers))
+            labels = Labels(sparse.csr_array(self.states.members(patterns), dtype=np.int8)[codes], self.states.names)
+        else:
+            labels = cohort.labels(self.cluster_key)
+        if labels.names == self.names:
+            return labels
+        lineup = sparse.csr_array(
+            np.equal.outer(np.array(labels.names, object), np.array(self.names, object)), dtype=np.int8
+        )
+        return Labels(labels.members @ lineup, self.names)

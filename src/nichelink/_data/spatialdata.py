@@ -1,0 +1,98 @@
+"""The coordinates of a SpatialData's shapes, points and labels."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from nichelink._results.tables import is_spatialdata
+from nichelink._utils.checks import listing, require_key
+from nichelink._utils.groups import group_rows, is_constant_within, run_starts
+from nichelink._utils.parallel import run
+from nichelink._utils.types import Array, Data
+
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
+
+
+def annotates_elements(data: Data, table: AnnData) -> bool:
+    """Tell whether the table's rows are shapes, points or labels of a SpatialData."""
+    return is_spatialdata(data) and "spatialdata_attrs" in table.uns
+
+
+def element_centroids(sdata: "SpatialData", table: AnnData, image: Array, system: str | None) -> Array:
+    """Return the centroid of each row's shape, point or label, joined by element name and instance id."""
+    attrs = table.uns["spatialdata_attrs"]
+    element, instance = pd.Categorical(table.obs[attrs["region_key"]]), table.obs[attrs["instance_key"]].to_numpy()
+    groups = group_rows(element.codes, len(element.categories))
+    names = {name: groups.of(i) for i, name in enumerate(element.categories) if len(groups.of(i))}
+    spatial_elements = {name: value for _, name, value in sdata.gen_spatial_elements()}
+    for name in names:
+        require_key(name, spatial_elements, "the SpatialData", "The table annotates it, so its coordinates are needed.")
+    starts = run_starts(element.codes, image)
+    mixes_elements = not is_constant_within(element.codes[starts], image[starts])
+    systems = _choose_systems({name: spatial_elements[name] for name in names}, system, mixes_elements)
+
+    def place(name: str) -> Array:
+        ids, points = _centroids(spatial_elements[name], systems[name])
+        if not ids.is_unique:
+            raise ValueError(f"The instance ids of {name!r} are not unique, so rows can't be matched. Renumber them.")
+        rows = names[name]
+        found = ids.get_indexer(instance[rows])
+        if (found < 0).any():
+            raise ValueError(
+                f"{(found < 0).sum():,} rows of the table have an instance id that {name!r} lacks, such as "
+                f"{listing(instance[rows][found < 0], 3)}. Drop them, or correct obs[{attrs['instance_key']!r}]."
+            )
+        return points.take(found, axis=0)
+
+    placed = run(place, list(names), "Locating cells")
+    # A row that names no element has no place.
+    coordinates = np.zeros((table.n_obs, max((points.shape[1] for points in placed), default=2)))
+    coordinates[element.codes < 0] = np.nan
+    for rows, points in zip(names.values(), placed, strict=True):
+        for axis, values in enumerate(points.T):
+            coordinates[:, axis][rows] = values
+    return coordinates
+
+
+def _centroids(element: Any, system: str) -> tuple[pd.Index, Array]:
+    """Return an element's instance ids and their positions."""
+    from spatialdata import get_centroids
+    from spatialdata.models import get_axes_names
+    from spatialdata.transformations import get_transformation
+
+    axes = tuple(sorted(get_axes_names(element)))
+    if not hasattr(element, "columns"):  # a label image
+        found = get_centroids(element, coordinate_system=system).compute()
+        return found.index, found[list(axes)].to_numpy(np.float64)
+    # `get_centroids` would build a Dask graph for each element, which takes longer than counting its neighbours.
+    if "geometry" in element.columns:
+        geometry = element.geometry
+        found = (geometry if (geometry.geom_type == "Point").all() else geometry.centroid).get_coordinates()
+    else:
+        found = element.compute(scheduler="synchronous")
+    axes = tuple(axis for axis in axes if axis in found)
+    affine = get_transformation(element, system).to_affine_matrix(axes, axes)
+    return found.index, found[list(axes)].to_numpy(np.float64) @ affine[:-1, :-1].T + affine[:-1, -1]
+
+
+def _choose_systems(elements: dict[str, object], chosen: str | None, must_share: bool) -> dict[str, str]:
+    """Pick each element's coordinate system. Separate images may each have their own."""
+    from spatialdata.transformations import get_transformation
+
+    offered = {name: list(get_transformation(element, get_all=True)) for name, element in elements.items()}
+    if chosen is not None:
+        for name, systems in offered.items():
+            require_key(chosen, systems, f"the coordinate systems of {name!r}")
+        return dict.fromkeys(offered, chosen)
+    shared = set.intersection(*map(set, offered.values()))
+    if len(shared) == 1:
+        return dict.fromkeys(offered, shared.pop())
+    if not must_share and all(len(systems) == 1 for systems in offered.values()):
+        return {name: systems[0] for name, systems in offered.items()}
+    raise ValueError(
+        "The annotated elements don't have exactly one coordinate system in common: they use "
+        f"{listing(sorted(set().union(*offered.values())))}. Choose with nl.pp.setup(..., coordinate_system=...)."
+    )

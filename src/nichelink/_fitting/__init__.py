@@ -1,0 +1,1 @@
+"""Cross-validation, the choice of a model, and held-out predictions."""

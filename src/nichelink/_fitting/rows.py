@@ -1,0 +1,73 @@
+"""What every validated model does with its rows: thin them, check that they suffice, and store their predictions."""
+
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from nichelink._data.cohort import Cohort
+from nichelink._data.inputs import Inputs
+from nichelink._stats.resampling import PatientOutcome, largest_ordinary_size, sample_per_group
+from nichelink._utils.checks import listing, require_count, require_positive, warn
+from nichelink._utils.groups import group_sums
+from nichelink._utils.types import Array
+
+RowsPerPatient = int | Literal["equal", "all"] | None
+
+
+def sample_rows(
+    cohort: Cohort, inputs: Inputs, thin: float | None, rows_per_patient: RowsPerPatient, rng: np.random.Generator
+) -> Array:
+    """Choose the selected rows that a model learns from, and return their positions among those."""
+    kept = np.arange(len(inputs.rows))
+    if thin is not None:
+        require_positive("thin", thin)
+        squares = pd.DataFrame(np.floor(cohort.coordinates[inputs.rows] / (2 * thin)))
+        square = squares.groupby([cohort.images.codes[inputs.rows], *squares], sort=False).ngroup().to_numpy()
+        kept = sample_per_group(square, 1, rng)
+    patient = inputs.patients.codes[kept]
+    if rows_per_patient == "all" or (rows_per_patient is None and inputs.params["unit"] == "row"):
+        return kept
+    if rows_per_patient is None:
+        most = largest_ordinary_size(patient)
+    elif rows_per_patient == "equal":
+        most = int(np.bincount(patient).min())
+    else:
+        require_count("rows_per_patient", rows_per_patient, 1)
+        most = int(rows_per_patient)
+    return kept[sample_per_group(patient, most, rng)]
+
+
+def patient_outcome(inputs: Inputs, n_folds: int) -> PatientOutcome:
+    """Return the outcome by patient, once it is clear that every training fold can learn from it."""
+    target, noun = inputs.outcome, f"{inputs.params['unit']}s"
+    outcome = PatientOutcome(target.values, inputs.units, bool(target.classes))
+    for code, name in enumerate(target.classes):
+        holders = np.count_nonzero(group_sums(target.values == code, inputs.units, outcome.n_patients))
+        if holders < 2:
+            raise ValueError(
+                f"Too few {noun}: class {name!r} of {target.name!r} has {'only one' if holders else 'none'}. "
+                f"Each class needs at least two {noun}, to learn from one and test on another."
+            )
+    if outcome.n_patients < n_folds:
+        raise ValueError(
+            f"Too few {noun} for {n_folds} folds: the selected rows have {outcome.n_patients} "
+            f"({listing(inputs.patients.names)}). Lower `n_folds`, or check `patient_key` in nl.pp.setup."
+        )
+    return outcome
+
+
+def warn_if_underpowered(outcome: PatientOutcome) -> None:
+    """Tell the user when no permutation p-value can be small."""
+    if (smallest := outcome.smallest_pvalue()) > 0.05:
+        warn(
+            f"Too few patients for a small p-value: with these {outcome.n_patients}, no permutation test can be "
+            f"expected to give less than {smallest:.2g}, however strong the effect."
+        )
+
+
+def spread_rows(values: Array, rows: Array, n_obs: int) -> Array:
+    """Give per-row results the table's length, with NaN for the rows that were not used."""
+    full = np.full((n_obs, *values.shape[1:]), np.nan, values.dtype)
+    full[rows] = values
+    return full

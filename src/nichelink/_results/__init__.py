@@ -1,0 +1,1 @@
+"""One typed record for each tool, and how records are written, read and migrated."""

@@ -1,0 +1,46 @@
+"""The table that holds the results: an AnnData, or one table of a SpatialData."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from anndata import AnnData
+
+from nichelink._utils.checks import listing, require_key
+from nichelink._utils.types import Data
+
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
+
+
+def is_spatialdata(data: object) -> bool:
+    """Tell whether `data` is a SpatialData, without the seconds that importing the package takes."""
+    return "spatialdata" in sys.modules and isinstance(data, sys.modules["spatialdata"].SpatialData)
+
+
+def table_of(data: Data, table_key: str | None) -> AnnData:
+    """Return the AnnData that a call works on."""
+    if isinstance(data, AnnData):
+        if table_key is not None:
+            raise ValueError("`table_key` picks a table of a SpatialData, but `data` is an AnnData. Leave it out.")
+        return data
+    if not is_spatialdata(data):
+        raise TypeError(f"`data` must be an AnnData or a SpatialData, not a {type(data).__name__}.")
+    return data.tables[table_name(data, table_key)]
+
+
+def table_name(sdata: "SpatialData", table_key: str | None) -> str:
+    """Return the name of the chosen table, or of the only one."""
+    if table_key is None and len(sdata.tables) != 1:
+        raise ValueError(f"Pass `table_key` to choose a table. This SpatialData has {listing(sdata.tables) or 'none'}.")
+    name = next(iter(sdata.tables)) if table_key is None else table_key
+    require_key(name, sdata.tables, "the SpatialData's tables")
+    return name
+
+
+def with_table(data: Data, table_key: str | None, table: AnnData) -> Data:
+    """Return `table` in the form of `data`. A new SpatialData shares its other elements with the old one."""
+    if not is_spatialdata(data):
+        return table
+    tables = {**data.tables, table_name(data, table_key): table}
+    elements = {kind: dict(getattr(data, kind)) for kind in ("images", "labels", "points", "shapes")}
+    return type(data)(**elements, tables=tables, attrs=dict(data.attrs))

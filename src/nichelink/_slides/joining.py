@@ -1,0 +1,33 @@
+"""Join what the pieces of a cohort return."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def concat_rows(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Stack the columns that all tables have, and keep the order of their categories."""
+    joined = pd.concat(tables, join="inner", ignore_index=True)
+    for key in joined:
+        if isinstance(joined[key].dtype, pd.CategoricalDtype):
+            joined[key] = joined[key].array.remove_unused_categories()
+        elif any(isinstance(table[key].dtype, pd.CategoricalDtype) for table in tables):
+            levels = merge_orders([pd.Categorical(table[key]).categories.tolist() for table in tables])
+            joined[key] = pd.Categorical(joined[key].astype(object), levels).remove_unused_categories()
+    return joined
+
+
+def merge_orders(orders: Sequence[list[Any]]) -> list[Any]:
+    """Join lists of levels into one that keeps their order. Saving a slide drops the levels that it lacks."""
+    merged = orders[int(np.argmax([len(order) for order in orders]))].copy()
+    for order in orders:
+        known = set(merged)
+        for i, level in enumerate(order):
+            if level not in known:
+                merged.insert(
+                    merged.index(order[i - 1]) + 1 if i else len(merged) if known.isdisjoint(order) else 0, level
+                )
+    all_sorted = all(order == sorted(order, key=str) for order in orders)
+    return sorted(merged, key=str) if all_sorted else merged

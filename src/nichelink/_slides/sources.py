@@ -1,0 +1,39 @@
+"""What a spatial tool takes: a table in memory, or a list of stores."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from nichelink._results.design import Design
+from nichelink._utils.checks import listing
+from nichelink._utils.types import Data
+
+
+@dataclass(frozen=True)
+class SlideList:
+    """Paths of per-slide stores, with a design for those that hold none."""
+
+    paths: tuple[Path, ...]
+    design: Design | None = None
+    table_key: str | None = None
+
+
+Source: TypeAlias = "Data | Sequence[str | os.PathLike[str]] | SlideList"
+
+
+def as_slide_list(data: object) -> SlideList | None:
+    """Return the stores that `data` lists, or None if it is a table in memory."""
+    if isinstance(data, SlideList):
+        return data
+    if isinstance(data, str | os.PathLike):
+        data = [data]
+    if not isinstance(data, list | tuple):
+        return None
+    if not data or not all(isinstance(path, str | os.PathLike) for path in data):
+        raise ValueError("A list of slides must hold one or more paths of h5ad, zarr or SpatialData stores.")
+    paths = tuple(Path(path).expanduser().absolute() for path in data)
+    if missing := [path for path in paths if not path.exists()]:
+        raise FileNotFoundError(f"These slides do not exist: {listing(missing)}.")
+    return SlideList(paths)

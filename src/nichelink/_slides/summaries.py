@@ -1,0 +1,139 @@
+"""What the tools that summarise regions share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from nichelink._data.cohort import Cohort
+from nichelink._data.factors import Labels
+from nichelink._data.regions import Regions, describe_regions, find_regions, make_tiles
+from nichelink._results import store
+from nichelink._slides.pieces import Slides
+from nichelink._slides.sources import Source
+from nichelink._spatial.edges import Correction
+from nichelink._spatial.sums import RegionSums
+from nichelink._spatial.windows import sides
+from nichelink._utils.checks import require_room
+from nichelink._utils.groups import group_means
+from nichelink._utils.types import Array
+
+TILE = "tile"
+_MIN_TILE_CELLS = 100
+
+
+class _Piece(NamedTuple):
+    regions: pd.DataFrame
+    centers: Array
+    reach: float
+    values: list[list[Array]]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A statistic of regions, and how to feed it."""
+
+    description: str
+    statistic: Callable[[RegionSums], Sequence[Array]]
+    """Returns arrays with the regions on axis 0."""
+    labels: Callable[[Cohort], Labels]
+    radii: Array
+    n_values: int
+    """Per region, to refuse a result that is too large."""
+    by: str | None = None
+    tile_size: float | None = None
+    correction: Correction = "none"
+    needs_2d: str = ""
+    """The statistic that does."""
+    edge_radii: Sequence[float] = ()
+    """Radii that some window must have room for."""
+    per_cell: Callable[[Cohort], dict[str, Any]] | None = None
+    obs_keys: Sequence[str] | None = None
+
+    def _regions(self, cohort: Cohort) -> Regions:
+        if self.needs_2d and cohort.coordinates.shape[1] != 2:
+            raise ValueError(f"{self.needs_2d} is defined in 2D, but the coordinates are 3D. Drop z, or leave it out.")
+        if self.tile_size is not None:
+            return make_tiles(cohort, self.tile_size, _MIN_TILE_CELLS)[0]
+        return find_regions(cohort, self.by)
+
+    def _require_room(self, n_regions: int) -> None:
+        require_room(
+            8 * n_regions * self.n_values,
+            f"{self.n_values:,} values for each of {n_regions:,} regions",
+            "Use fewer labels, radii, families or regions",
+        )
+
+    def _require_reach(self, reach: float) -> None:
+        if max(self.edge_radii, default=0) > reach:
+            raise ValueError(
+                f"A radius of {max(self.edge_radii):g} µm is too large for every window: K is defined up to half the "
+                f"shorter side, which is at most {reach:.4g} µm here. Use smaller radii or larger regions."
+            )
+
+    def _of_piece(self, cohort: Cohort, whole: bool) -> _Piece:
+        regions = self._regions(cohort)
+        if not len(regions.region):
+            return _Piece(pd.DataFrame(), np.empty((0, 2)), 0, [])
+        reach = sides(regions.windows).min(axis=1).max() / 2
+        self._require_room(len(regions.cells.names))
+        if whole:
+            self._require_reach(reach)
+        keys = (
+            None if self.obs_keys is None else [*self.obs_keys, *([self.by] if self.by and not self.tile_size else [])]
+        )
+        described = describe_regions(cohort, regions.cells, keys)
+        if self.tile_size is not None:
+            described[TILE] = pd.Categorical(described.index, described.index)
+        per_cell = self.per_cell(cohort) if self.per_cell else {}
+        members = self.labels(cohort).members
+        sums = RegionSums(
+            cohort.coordinates,
+            members,
+            regions.part,
+            regions.region,
+            regions.windows,
+            self.radii,
+            self.correction,
+            per_cell,
+        )
+        middles = (regions.windows[:, ::2] + regions.windows[:, 1::2]) / 2
+        centers = group_means(middles, regions.region, len(described))
+        return _Piece(described, centers, reach, [list(each) for each in sums.map(self.statistic, self.description)])
+
+    def run(self, slides: Slides) -> tuple[AnnData, list[Array]]:
+        """Return a table of the regions, and each of the statistic's arrays for all of them."""
+        self._require_room(1)
+        whole = slides.cohort is not None and len(slides.rows) == 1
+        pieces = slides.map(lambda cohort: self._of_piece(cohort, whole), self.description)
+        table, order = slides.region_table([piece.regions for piece in pieces], TILE if self.tile_size else self.by)
+        self._require_reach(max(piece.reach for piece in pieces))
+        self._require_room(table.n_obs)
+        table.obsm["spatial"] = np.vstack([piece.centers for piece in pieces])[order]
+        batches = [batch for piece in pieces for batch in piece.values]
+        del pieces
+        arrays = [np.empty((table.n_obs, *values.shape[1:])) for values in batches[0]]
+        # Batches are moved one at a time and let go, so the result is never held twice.
+        place, start = np.argsort(order), 0
+        batches.reverse()
+        while batches:
+            batch = batches.pop()
+            for array, values in zip(arrays, batch, strict=True):
+                array[place[start : start + len(values)]] = values
+            start += len(batch[0])
+        return table, arrays
+
+
+def with_features(table: AnnData, X: Array, var: pd.DataFrame) -> AnnData:
+    """Give a table of regions its features."""
+    return AnnData(X, obs=table.obs, var=var, obsm=dict(table.obsm), uns=table.uns)
+
+
+def store_summary(data: Source, slides: Slides, table: AnnData, table_key: str | None, copy: bool, **slots: Any) -> Any:
+    """Write to a table in memory. Stores are never changed, so for them the table of regions is returned."""
+    if slides.cohort is None:
+        return store.write(table, None, copy=True, **slots)
+    return store.write(data, table_key, copy=copy, **slots)

@@ -1,0 +1,1 @@
+"""Types, checks, settings and threads. Nothing here sees an AnnData."""

@@ -1,0 +1,110 @@
+"""Rows grouped by integer codes: images, regions or patients."""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from scipy import sparse
+
+from nichelink._utils.types import Array
+
+
+class Groups(NamedTuple):
+    """Group g holds ``rows[offsets[g]:offsets[g + 1]]``, in their first order."""
+
+    rows: Array
+    offsets: Array
+
+    def of(self, group: int) -> Array:
+        """Return one group's rows."""
+        return self.rows[self.offsets[group] : self.offsets[group + 1]]
+
+
+def group_rows(codes: Array, n_groups: int) -> Groups:
+    """Group rows by their code, leaving out those coded -1."""
+    return Groups(*_counting_sort(codes.astype(np.int32, copy=False), n_groups))
+
+
+@numba.njit(cache=True, nogil=True)
+def _counting_sort(codes: Array, n_groups: int) -> tuple[Array, Array]:
+    offsets = np.zeros(n_groups + 1, np.int64)
+    previous, length = -1, 0
+    for code in codes:  # By runs, since adding to one counter over and over makes each step wait for the last.
+        if code != previous:
+            offsets[previous + 1] += length
+            previous, length = code, 0
+        length += 1
+    offsets[previous + 1] += length
+    offsets[0] = 0
+    cursor = np.empty(n_groups, np.int64)
+    for group in range(n_groups):
+        cursor[group] = offsets[group]
+        offsets[group + 1] += offsets[group]
+    rows = np.empty(offsets[n_groups], np.int64)
+    for row, code in enumerate(codes):
+        if code >= 0:
+            rows[cursor[code]] = row
+            cursor[code] += 1
+    return rows, offsets
+
+
+def indicator(codes: Array, n_groups: int) -> sparse.csr_array:
+    """Return the rows × groups matrix with a one at each row's code, and an empty row for -1."""
+    coded = codes >= 0
+    columns = codes[coded].astype(np.int32)
+    offsets = np.zeros(len(codes) + 1, np.int32)
+    np.cumsum(coded, out=offsets[1:])
+    return sparse.csr_array((np.ones(len(columns), np.int8), columns, offsets), shape=(len(codes), n_groups))
+
+
+def one_group(n_rows: int) -> sparse.csr_array:
+    """Return the indicator matrix of a group that holds every row."""
+    return indicator(np.zeros(n_rows, np.int8), 1)
+
+
+def group_sums(values: Array, codes: Array, n_groups: int, weights: Array | None = None) -> Array:
+    """Sum the rows of `values` within each group, in float64."""
+    members = indicator(codes, n_groups)
+    if weights is not None:
+        members.data = weights[codes >= 0]
+    return members.T @ values.astype(np.float64, copy=False)
+
+
+def group_means(values: Array, codes: Array, n_groups: int) -> Array:
+    """Average the rows of `values` within each group, skipping NaN."""
+    seen = ~np.isnan(values)
+    return ratio(group_sums(np.where(seen, values, 0), codes, n_groups), group_sums(seen, codes, n_groups))
+
+
+def cross_counts(rows: Array, n_rows: int, columns: Array, n_columns: int) -> Array:
+    """Count each combination of two codes, of which none is -1."""
+    return np.bincount(rows.astype(np.int64) * n_columns + columns, minlength=n_rows * n_columns).reshape(n_rows, -1)
+
+
+def first_rows(codes: Array, n_groups: int) -> Array:
+    """Return each group's first row. Every group must have one."""
+    first, starts = np.zeros(n_groups + 1, np.int64), np.flatnonzero(run_starts(codes))[::-1]
+    first[codes[starts]] = starts  # Of repeated assignments, the last holds.
+    return first[:-1]
+
+
+def is_constant_within(values: Array, codes: Array) -> bool:
+    """Tell whether all rows of each group share one value."""
+    one_value = np.zeros(int(codes.max()) + 1, values.dtype)
+    one_value[codes] = values
+    return bool((one_value[codes] == values).all())
+
+
+def run_starts(*columns: Array) -> Array:
+    """Mark each row that differs from the one before. In sorted rows, these few show every combination."""
+    starts = np.zeros(len(columns[0]), bool)
+    starts[:1] = True
+    for column in columns:
+        starts[1:] |= column[1:] != column[:-1]
+    return starts
+
+
+def ratio(numerator: Array | float, denominator: Array | float, fill: float = np.nan) -> Array:
+    """Divide, giving `fill` where the denominator is not positive."""
+    out = np.full(np.broadcast(numerator, denominator).shape, fill, np.float64)
+    return np.divide(numerator, denominator, out=out, where=np.greater(denominator, 0))

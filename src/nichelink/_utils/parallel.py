@@ -1,0 +1,132 @@
+"""Run independent tasks side by side, with a progress bar.
+
+Callers cut their work by its size, never by the number of threads, so results don't depend on the machine.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache, partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+
+import numba
+import numpy as np
+from joblib import Parallel, delayed
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from nichelink._utils.settings import settings
+from nichelink._utils.types import Array
+
+if TYPE_CHECKING:
+    import distributed
+
+Client: TypeAlias = "distributed.Client | None"
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_WORKER_PREFIX = "nichelink"
+
+
+def n_threads() -> int:
+    """Return how many threads the current work may use."""
+    if threading.current_thread().name.startswith((_WORKER_PREFIX, "Dask")):
+        return 1
+    return settings.n_threads or numba.config.NUMBA_NUM_THREADS
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  Its BLAS must be loaded to be found.
+
+    return ThreadpoolController()
+
+
+def serial_blas() -> AbstractContextManager[object]:
+    """Keep BLAS on one thread: its own threads would fight ours, and change the order of sums."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def with_progress(steps: Iterable[Result], total: int | None, description: str) -> Iterator[Result]:
+    """Show a progress bar once the steps have taken two seconds."""
+    hidden = total == 1 or not settings.progress or threading.current_thread() is not threading.main_thread()
+    yield from tqdm(steps, desc=description, total=total, delay=2, leave=False, disable=hidden)
+
+
+def run(
+    function: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    description: str,
+    client: Client = None,
+    *,
+    holds_gil: bool = False,
+) -> list[Result]:
+    """Apply `function` to each task, and return the results in order.
+
+    Tasks run on a Dask cluster if there is one, else in processes if they hold the GIL, and else on threads.
+    """
+    if client is not None:
+        return _run_on_cluster(function, tasks, description, client)
+    if threading.current_thread().name.startswith(_WORKER_PREFIX):
+        return [function(task) for task in tasks]  # An outer call has the threads, and the bar.
+    with serial_blas():
+        if len(tasks) <= 1 or n_threads() == 1:
+            return list(with_progress(map(function, tasks), len(tasks), description))
+        if holds_gil:
+            # loky starts fresh processes. A fork would hang in libraries that have used OpenMP.
+            jobs = (delayed(_with_serial_blas)(function, task) for task in tasks)
+            return list(
+                with_progress(Parallel(n_threads(), "loky", return_as="generator")(jobs), len(tasks), description)
+            )
+        pool = ThreadPoolExecutor(n_threads(), thread_name_prefix=_WORKER_PREFIX)
+        try:
+            return list(with_progress(pool.map(function, tasks), len(tasks), description))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _run_on_cluster(
+    function: Callable[[Task], Result], tasks: Sequence[Task], description: str, client: "distributed.Client"
+) -> list[Result]:
+    if not hasattr(client, "scheduler_info"):
+        raise TypeError(f"`client` must be a dask.distributed.Client, not a {type(client).__name__}.")
+    from distributed import as_completed
+
+    # A task carries its own input, so Dask can run it again elsewhere when its worker is lost.
+    futures = [client.submit(partial(_with_serial_blas, function, task), pure=False, retries=1) for task in tasks]
+    try:
+        finished = with_progress(as_completed(futures, loop=client.loop), len(futures), description)
+        results = {future.key: future.result() for future in finished}
+        return [results[future.key] for future in futures]
+    finally:
+        client.cancel(futures)
+
+
+def _with_serial_blas(function: Callable[[Task], Result], task: Task) -> Result:
+    with serial_blas():
+        return function(task)
+
+
+def chunks(n: int, size: float) -> list[slice]:
+    """Cut `n` items into runs of `size`."""
+    step = max(1, int(size))
+    return [slice(start, min(start + step, n)) for start in range(0, n, step)]
+
+
+def weighted_chunks(offsets: Array, size: int) -> list[slice]:
+    """Cut items, of which item i spans ``offsets[i]:offsets[i + 1]``, into runs that span about `size`."""
+    return _cut_at(offsets, np.arange(size, offsets[-1], size))
+
+
+def tapered_chunks(offsets: Array, size: int) -> list[slice]:
+    """Cut as `weighted_chunks` does, but end on shorter runs, so that the threads finish together."""
+    last_lengths = size * np.array([0.25, 0.25, 0.5, 0.5])
+    ends = offsets[-1] - np.append(last_lengths.cumsum(), np.arange(last_lengths.sum() + size, offsets[-1], size))
+    return _cut_at(offsets, ends)
+
+
+def _cut_at(offsets: Array, places: Array) -> list[slice]:
+    cuts = np.searchsorted(offsets, places)
+    return [slice(*ends) for ends in pairwise(np.unique([0, *cuts, len(offsets) - 1]).tolist())]

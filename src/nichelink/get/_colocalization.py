@@ -1,0 +1,83 @@
+"""Results of `tl.colocalization`."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtr
+
+from nichelink._data.cohort import Cohort
+from nichelink._results import store
+from nichelink._stats.mantel import enrichment
+from nichelink._utils.checks import require_key
+from nichelink._utils.groups import ratio
+from nichelink._utils.types import Data
+from nichelink.get._pairs import long_table, patient_means
+
+
+def colocalization(data: Data, key: str = "colocalization", *, table_key: str | None = None) -> pd.DataFrame:
+    """Return the observed and expected pairs of each image, or of each compartment of each image.
+
+    Parameters
+    ----------
+    data
+        The table that holds the result.
+    key
+        The result's key.
+    table_key
+        The table to use, when `data` is a SpatialData.
+
+    Returns
+    -------
+    ``region``, ``center``, ``neighbor``, ``observed``, ``expected``, ``variance``, ``enrichment`` (log2), ``z`` and a
+    two-sided ``pvalue`` from the normal curve. Enrichment and p-value are NaN where under 10 pairs are expected.
+    They speak of one image: to compare patients, test ``enrichment`` from :func:`~nichelink.tl.region_features`.
+
+    Examples
+    --------
+    >>> len(nl.get.colocalization(cells))
+    1960
+    """
+    entry = store.read(data, table_key, key, "tl.colocalization")
+    values = {name: entry[name] for name in ("observed", "expected", "variance")}
+    values["enrichment"] = enrichment(entry["observed"], entry["expected"])
+    values["z"] = ratio(entry["observed"] - entry["expected"], np.sqrt(entry["variance"]))
+    values["pvalue"] = np.where(np.isnan(values["enrichment"]), np.nan, 2 * ndtr(-np.abs(values["z"])))
+    table = long_table({"region": entry["regions"], "center": entry["labels"], "neighbor": entry["labels"]}, values)
+    if "compartments" in entry:
+        table.insert(1, "compartment", pd.Categorical(entry["compartments"])[table["region"].cat.codes])
+    return table
+
+
+def mean_enrichment(
+    data: Data, key: str = "colocalization", *, compartment: str | None = None, table_key: str | None = None
+) -> pd.DataFrame:
+    """Average the colocalisation's log2 enrichment within each patient, and then across patients.
+
+    Parameters
+    ----------
+    data
+        The table that holds the result.
+    key
+        The result's key.
+    compartment
+        Use only this compartment.
+    table_key
+        The table to use, when `data` is a SpatialData.
+
+    Returns
+    -------
+    A row and a column per label. A pair that is common enough in under three patients is NaN.
+
+    Examples
+    --------
+    >>> bool(nl.get.mean_enrichment(cells).loc["B", "Tumor"] < 0)
+    True
+    """
+    entry = store.read(data, table_key, key, "tl.colocalization")
+    labels = list(entry["labels"])
+    values = enrichment(entry["observed"], entry["expected"]).reshape(len(entry["regions"]), -1)
+    groupby = None if compartment is None else store.part(entry["params"], "by", "Pass `compartment_key` to the tool.")
+    means = patient_means(Cohort(data, table_key), entry, values, groupby)
+    require_key(compartment or "all", means, "the compartments")
+    patients = pd.DataFrame(means[compartment or "all"])
+    mean = patients.mean().where(patients.count() >= min(3, len(patients)))
+    return pd.DataFrame(mean.to_numpy().reshape(len(labels), -1), labels, labels)

@@ -1,0 +1,145 @@
+"""Results of `tl.ripley`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+
+from nichelink._data.cohort import Cohort
+from nichelink._results import store
+from nichelink._spatial.sums import delta_l, ripley_l
+from nichelink._stats.resampling import bootstrap_counts
+from nichelink._utils.checks import require_choice, require_count, require_key
+from nichelink._utils.groups import ratio
+from nichelink._utils.types import Array, Data, Seed
+from nichelink.get._pairs import long_table, patient_means
+
+Curve = Literal["delta_l", "L", "K"]
+
+
+def _label_positions(entry: Mapping[str, Any], label: str | None) -> list[int]:
+    labels = list(entry["labels"])
+    if label is None:
+        return list(range(len(labels)))
+    require_key(label, labels, "the labels")
+    return [labels.index(label)]
+
+
+def _ripley_arrays(entry: Mapping[str, Any], centers: list[int], neighbors: list[int]) -> dict[str, Array]:
+    k, k_null = (
+        values if values.shape[1] == 1 else values[:, *np.ix_(centers, neighbors)]
+        for values in (entry["K"], entry["K_null"])
+    )
+    return {"K": k, "L": ripley_l(k), "K_null": k_null, "L_null": ripley_l(k_null), "delta_l": delta_l(k, k_null)}
+
+
+def ripley(
+    data: Data,
+    key: str = "ripley",
+    *,
+    center: str | None = None,
+    neighbor: str | None = None,
+    table_key: str | None = None,
+) -> pd.DataFrame:
+    """Return K and L for each region, pair of labels and radius.
+
+    Parameters
+    ----------
+    data
+        The table that holds the result.
+    key
+        The result's key.
+    center, neighbor
+        Return only this label's rows.
+    table_key
+        The table to use, when `data` is a SpatialData.
+
+    Returns
+    -------
+    ``region``, ``center``, ``neighbor``, ``radius``, ``K`` and ``L``; ``K_null`` and ``L_null`` under random labelling,
+    and ``delta_l`` against them; and ``K_poisson``. The Poisson value of L is the radius.
+
+    Examples
+    --------
+    >>> bool(nl.get.ripley(cells, center="B", neighbor="B")["delta_l"].mean() > 0)
+    True
+    """
+    entry = store.read(data, table_key, key, "tl.ripley")
+    centers, neighbors, radii = (
+        _label_positions(entry, center),
+        _label_positions(entry, neighbor),
+        entry["params"]["radii"],
+    )
+    axes = {
+        "region": entry["regions"],
+        "center": entry["labels"][centers],
+        "neighbor": entry["labels"][neighbors],
+        "radius": radii,
+    }
+    return long_table(axes, _ripley_arrays(entry, centers, neighbors) | {"K_poisson": np.pi * radii**2})
+
+
+def ripley_curves(
+    data: Data,
+    center: str,
+    neighbor: str,
+    *,
+    groupby: str | None = None,
+    statistic: Curve = "delta_l",
+    n_bootstraps: int = 1000,
+    rng: Seed = 0,
+    key: str = "ripley",
+    table_key: str | None = None,
+) -> pd.DataFrame:
+    """Average one pair's curve within each patient and then each group, with a band from resampling patients.
+
+    Parameters
+    ----------
+    data
+        The table that holds the result.
+    center, neighbor
+        The labels.
+    groupby
+        An ``obs`` column, such as the outcome.
+    statistic
+        ``"delta_l"``, ``"L"`` or ``"K"``.
+    n_bootstraps
+        The number of resamples behind the pointwise 95% band.
+    rng
+        The seed.
+    key
+        The result's key.
+    table_key
+        The table to use, when `data` is a SpatialData.
+
+    Returns
+    -------
+    ``group``, ``radius``, ``mean``, ``low``, ``high``, ``n_patients``, and the ``null`` under random labelling.
+
+    Examples
+    --------
+    >>> nl.get.ripley_curves(cells, "CD8 T", "Tumor", groupby="response")["n_patients"].max().item()
+    10
+    """
+    require_choice("statistic", statistic, get_args(Curve))
+    require_count("n_bootstraps", n_bootstraps)
+    entry, rng = store.read(data, table_key, key, "tl.ripley"), np.random.default_rng(rng)
+    arrays = _ripley_arrays(entry, _label_positions(entry, center), _label_positions(entry, neighbor))
+    values = arrays[statistic][:, 0, 0]
+    null = 0 * values + (0 if statistic == "delta_l" else arrays[f"{statistic}_null"][:, 0, 0])
+    tables = []
+    for group, both in patient_means(Cohort(data, table_key), entry, np.hstack([values, null]), groupby).items():
+        patients, nulls = (pd.DataFrame(half) for half in np.hsplit(both, 2))
+        counts = bootstrap_counts(np.zeros(len(patients)), n_bootstraps, rng)
+        resampled = pd.DataFrame(ratio(counts @ patients.fillna(0).to_numpy(), counts @ patients.notna().to_numpy()))
+        low, high = (resampled.quantile(q).where(patients.count() > 1) for q in (0.025, 0.975))
+        columns = {
+            "mean": patients.mean(),
+            "low": low,
+            "high": high,
+            "null": nulls.mean(),
+            "n_patients": patients.count(),
+        }
+        tables.append(pd.DataFrame({"group": group, "radius": entry["params"]["radii"]} | columns))
+    return pd.concat(tables, ignore_index=True)

@@ -1,0 +1,212 @@
+"""Join a clinical table."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nichelink._data.factors import factor
+from nichelink._results import store
+from nichelink._results.frames import as_categorical, safe_name
+from nichelink._results.tables import is_spatialdata, table_of
+from nichelink._tables.sources import open_source
+from nichelink._tables.table import Table
+from nichelink._tables.values import Kind, warn_if_nearly_numbers
+from nichelink._utils.checks import as_list, listing, warn
+from nichelink._utils.groups import first_rows
+from nichelink._utils.names import is_id, position
+from nichelink._utils.types import Array, Data
+
+_IMAGE_SUFFIX = re.compile(r"(\.ome)?\.(tiff?|qptiff|im3|svs|czi|ndpi|vsi|scn|png|jpe?g|csv|txt|tsv)$")
+
+
+def add_metadata(
+    data: Data,
+    source: "str | os.PathLike[str] | pd.DataFrame",
+    *,
+    on: str | Sequence[str] | Mapping[str, str],
+    columns: Sequence[str] | None = None,
+    sheet: str | int | None = None,
+    overwrite: bool = False,
+    table_key: str | None = None,
+    copy: bool = False,
+) -> "Data | None":
+    """Add the columns of a clinical table to ``obs``, by image, patient or ROI.
+
+    Ids are text, so ``007`` is not ``7``. They match exactly or else, where that is unambiguous, apart from letter
+    case and an image's file extension. Unmatched ids are reported, and their rows get missing values.
+
+    Parameters
+    ----------
+    data
+        A cell or region table.
+    source
+        A text file, workbook or DataFrame.
+    on
+        The column of ids, or several that together identify a row. Where the names differ, map those in ``obs`` to
+        those in `source`: ``{"image": "Slide name"}``.
+    columns
+        The columns to add. By default, all.
+    sheet
+        The workbook's sheet. By default, the first that has the ids.
+    overwrite
+        Allow changing values that ``obs`` already has.
+    table_key
+        The table to use, when `data` is a SpatialData.
+    copy
+        Return a changed copy, and leave `data` as it is.
+
+    Returns
+    -------
+    Writes to ``obs``. In names, a ``/`` becomes ``_``, and for a SpatialData so does anything else that it refuses.
+
+    Examples
+    --------
+    >>> sheet = pd.DataFrame({"Patient": cells.obs["patient"].cat.categories, "stage": "III"})
+    >>> nl.pp.add_metadata(cells, sheet, on="patient")
+    >>> cells.obs["stage"].iloc[0]
+    'III'
+    """
+    obs = table_of(data, table_key).obs
+    pairs = dict(on) if isinstance(on, Mapping) else {key: key for key in as_list(on)}
+    name = "The DataFrame" if isinstance(source, pd.DataFrame) else Path(source).name
+    table = Table(open_source(source, pairs.values(), sheet), name)
+    ours = [obs.columns[position(key, list(obs.columns), "`obs`")] for key in pairs]
+    where = f"the columns of {name}; to pair different names, pass on={{'name in obs': 'name in the sheet'}}"
+    theirs = [position(key, table.header, where) for key in pairs.values()]
+    wanted = (
+        range(len(table.header))
+        if columns is None
+        else [position(key, table.header, f"the columns of {name}") for key in columns]
+    )
+    wanted = [i for i in wanted if i not in theirs and table.header[i]]
+    kinds: dict[int, Kind] = {
+        i: "text" if i in theirs or is_id(table.header[i]) else "auto" for i in [*theirs, *wanted]
+    }
+    rows = pd.DataFrame(table.read(kinds))
+    if isinstance(source, pd.DataFrame):
+        rows = _keep_category_order(rows, source, table.header)
+    for i in wanted:
+        if kinds[i] == "auto":
+            rows[i] = _one_spelling(rows[i])
+            warn_if_nearly_numbers(rows[i], table.header[i])
+    rows = _one_row_per_id(rows, theirs, table)
+
+    # Each distinct combination of ids is matched once, however many cells have it.
+    group = obs.groupby(ours, observed=True, sort=False, dropna=False).ngroup().to_numpy()
+    ids = obs[ours].iloc[first_rows(group, group.max() + 1)]
+    keys = [_match(ids[key], rows[i]) for key, i in zip(ours, theirs, strict=True)]
+    found = pd.MultiIndex.from_arrays([rows[i].astype(object) for i in theirs]).get_indexer(
+        pd.MultiIndex.from_arrays(keys)
+    )
+    if (found < 0).all():
+        raise ValueError(
+            f"No id matches: `obs` has {listing(_ids(ids), 3)}, and {name} has {listing(_ids(rows[theirs]), 3)}. "
+            "Check `on`, and how the ids are spelled."
+        )
+
+    added: dict[str, Any] = {}
+    for i in wanted:
+        title = safe_name(table.header[i]) if is_spatialdata(data) else table.header[i].replace("/", "_")
+        if title.casefold() in map(str.casefold, added):
+            raise ValueError(f"{name} has two columns named {title!r}. Rename one, or choose with `columns`.")
+        values = (rows[i].astype("boolean") if rows[i].dtype == bool and (found < 0).any() else rows[i]).reindex(found)
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            values = values.cat.remove_unused_categories()
+        values = values.iloc[group].set_axis(obs.index)
+        twins = [key for key in obs.columns if key.casefold() == title.casefold()]
+        added[twins[0] if twins else title] = _merge(obs[twins[0]], values, overwrite) if twins else values.values
+    if (found < 0).any():
+        warn(
+            f"{(found < 0).sum():,} of {len(found):,} ids are not in {name}, and get missing values: "
+            f"{listing(_ids(ids[found < 0]))}."
+        )
+    if len(unused := rows[theirs].drop(index=found[found >= 0])):
+        warn(f"{len(unused):,} ids of {name} are not in the data: {listing(_ids(unused))}.")
+    return store.write(data, table_key, copy=copy, obs=added)
+
+
+def _ids(table: pd.DataFrame) -> list[str]:
+    return [", ".join(map(str, row)) for row in table.to_numpy(object)]
+
+
+def _keep_category_order(rows: pd.DataFrame, source: pd.DataFrame, header: list[str]) -> pd.DataFrame:
+    """Keep the order of the user's categories, since the first is a test's reference."""
+    for key, values in source.select_dtypes("category").items():
+        if (i := header.index(str(key).strip())) in rows:
+            text = pd.Categorical(rows[i]).rename_categories(str)
+            order = dict.fromkeys([name.strip() for name in factor(values).names] + list(text.categories))
+            rows[i] = text.set_categories(list(order), ordered=values.cat.ordered)
+    return rows
+
+
+def _one_spelling(values: pd.Series) -> pd.Series:
+    """Make one class of "Responder" and "responder"."""
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        return values
+    usual: dict[str, str] = {}
+    for text in values.value_counts().index:
+        usual.setdefault(text.casefold(), text)
+    respelled = {text: usual[text.casefold()] for text in values.cat.categories}
+    if all(old == new for old, new in respelled.items()):
+        return values
+    return values.astype(object).map(respelled).astype(values.dtype).cat.remove_unused_categories()
+
+
+def _one_row_per_id(rows: pd.DataFrame, keys: list[int], table: Table) -> pd.DataFrame:
+    if n_unnamed := rows[keys].isna().any(axis=1).sum():
+        warn(f"{n_unnamed:,} rows of {table.name} have no id, and are left out.")
+    groups = rows.dropna(subset=keys).groupby(keys, observed=True, sort=False)
+    conflicts = groups.nunique() > 1
+    if conflicts.any(axis=None):
+        raise ValueError(
+            f"{table.name} has conflicting duplicates: the rows of {listing(conflicts.index[conflicts.any(axis=1)])} "
+            f"differ in "
+            f"{listing(table.header[i] for i in conflicts.columns[conflicts.any()])}. Correct them, or add a column "
+            f"to `on`."
+        )
+    return groups.first().reset_index() if conflicts.shape[1] else rows.dropna().drop_duplicates(ignore_index=True)
+
+
+def _match(ours: pd.Series, theirs: pd.Series) -> Array:
+    """Return the sheet's spelling of each of our ids, or a value that matches nothing."""
+    is_number = pd.api.types.is_numeric_dtype(np.asarray(ours.dropna()))
+
+    def simplified(text: str) -> str:
+        text = _IMAGE_SUFFIX.sub("", text.casefold())
+        # A column of numbers has lost its leading zeros already.
+        return re.sub(r"^0+(?=\d)|\.0$", "", text) if is_number else text
+
+    codes, names = factor(ours)
+    names, offered = [name.replace("\N{NO-BREAK SPACE}", " ").strip() for name in names], set(theirs)
+    left = [
+        pd.Series({text: simplified(text) for text in side}, dtype=object).drop_duplicates(keep=False)
+        for side in (set(names) - offered, offered - set(names))
+    ]
+    spelled = left[0].map({simple: text for text, simple in left[1].items()}).dropna()
+    return np.array([*(spelled.get(name, name) for name in names), ""], dtype=object)[codes]
+
+
+def _merge(old: pd.Series, new: pd.Series, overwrite: bool) -> Any:
+    """Combine a column with its new values. Where the sheet is silent, the old ones stay."""
+    both = (old.notna() & new.notna()).to_numpy()
+    before, after = (pd.Series(values.to_numpy(object)[both]) for values in (old, new))
+    numbers = [pd.to_numeric(values, errors="coerce").to_numpy(float) for values in (before, after)]
+    same = (before.astype(str) == after.astype(str)) | np.isclose(numbers[0], numbers[1], rtol=1e-9, atol=0)
+    if not (overwrite or same.all()):
+        raise ValueError(
+            f"obs[{old.name!r}] exists, with other values in {(~same).sum():,} rows. Pass overwrite=True, or leave "
+            f"it out with `columns`."
+        )
+    if same.all() and not (old.isna() & new.notna()).any():
+        return old.values
+    if not (old.notna() & new.isna()).any():
+        return new.values
+    merged = pd.Series(np.where(new.notna(), new.to_numpy(object), old.to_numpy(object))).infer_objects()
+    return (
+        merged.values if pd.api.types.is_numeric_dtype(merged) else as_categorical(merged.map(str, na_action="ignore"))
+    )

@@ -1,0 +1,99 @@
+"""Normalise GeoMx counts."""
+
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+import numpy as np
+
+from nichelink._data.calls import marker_columns
+from nichelink._data.columns import column, dense, matrix
+from nichelink._results import store
+from nichelink._results.tables import table_of
+from nichelink._utils.checks import as_list, listing, require_choice, require_key
+from nichelink._utils.types import Data
+
+Control = Literal["igg", "housekeeper", "spike_in", "negative", "area", "nuclei"]
+
+
+def normalize_controls(
+    data: Data,
+    method: Control = "igg",
+    *,
+    controls: Sequence[str] | None = None,
+    log: bool = True,
+    table_key: str | None = None,
+    copy: bool = False,
+) -> "Data | None":
+    """Divide each ROI's counts by its controls, and take log2.
+
+    An ROI's size factor is the geometric mean of its controls, over the geometric mean of that across ROIs.
+    A count under one counts as one. Running it again starts from the raw counts.
+
+    Parameters
+    ----------
+    data
+        A table from :func:`~nichelink.io.read_geomx`.
+    method
+        A class of targets in ``var["class"]``, or the ROI's ``"area"`` or ``"nuclei"``.
+    controls
+        The targets to use instead of a whole class, such as the IgGs that vary least between batches.
+    log
+        Take log2 after dividing.
+    table_key
+        The table to use, when `data` is a SpatialData.
+    copy
+        Return a changed copy, and leave `data` as it is.
+
+    Returns
+    -------
+    Writes ``X`` and ``obs["size_factor"]``, and keeps the raw values in ``layers["counts"]``.
+
+    Examples
+    --------
+    >>> nl.pp.normalize_controls(rois, "igg")
+    >>> round(float(np.log(rois.obs["size_factor"]).mean()), 6) == 0
+    True
+    """
+    adata = table_of(data, table_key)
+    require_choice("method", method, get_args(Control))
+    counts = dense(matrix(adata, "counts" if "counts" in adata.layers else None)).astype(np.float64)
+    if not (counts >= 0).all():
+        raise ValueError("The counts have negative or missing values. Pass the raw counts, which have neither.")
+    floored = np.maximum(counts, 1)
+    is_control = (
+        adata.var["is_control"].to_numpy(bool, copy=True) if "is_control" in adata.var else np.zeros(adata.n_vars, bool)
+    )
+    if controls is None and method in ("area", "nuclei"):
+        size, used = column(adata, method).to_numpy(np.float64), []
+        if not (size > 0).all():
+            raise ValueError(
+                f"{listing(adata.obs_names[~(size > 0)])} have no {method}. Drop them with nl.pp.filter_rois."
+            )
+    else:
+        if controls is None:
+            classes = adata.var.get("class", [])
+            require_key(
+                method, set(classes), "this table's classes of targets", "Choose another, or name the `controls`."
+            )
+            controls = list(adata.var_names[classes == method])
+        used = marker_columns(adata, as_list(controls))
+        if not used:
+            raise ValueError("`controls` is empty. Name at least one target.")
+        size = np.exp(np.log(floored[:, used]).mean(axis=1))
+        is_control[used] = True
+    factor = size / np.exp(np.log(size).mean())
+    params = {"method": method, "controls": list(adata.var_names[used]), "log": log}
+    return store.write(
+        data,
+        table_key,
+        copy=copy,
+        X=np.log2(floored / factor[:, None]) if log else counts / factor[:, None],
+        layers={"counts": counts},
+        obs={"size_factor": factor},
+        var={
+            "is_count": np.full(adata.n_vars, not log),
+            "is_log2": np.full(adata.n_vars, log),
+            "is_control": is_control,
+        },
+        uns={"normalize_controls": store.result("pp.normalize_controls", params)},
+    )
