@@ -4,7 +4,7 @@ from scipy.special import expit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import nichelink as nl
-from nichelink.models._base import by_permutation
+from nichelink.models._explanations import by_permutation
 
 
 @parametrize_with_checks(

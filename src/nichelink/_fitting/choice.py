@@ -1,68 +1,21 @@
 """From the name of a model to the estimator, and to the groups and places that it needs."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
-from typing import Any
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Factor, nest
 from nichelink._data.inputs import Inputs
-from nichelink._utils.checks import as_list, listing, require_key, warn
+from nichelink._utils.checks import as_list, warn
 from nichelink._utils.groups import first_rows, is_constant_within
 from nichelink._utils.types import Array
 from nichelink.models._bart import BART
 from nichelink.models._base import Model
-from nichelink.models._bglmm import BGLMM
-from nichelink.models._fixed import AnyEstimator, LightGBM, Linear, OPLSModel, RandomForest, XGBoost
-from nichelink.models._gpboost import GPBoost
 
-MODELS: dict[str, Callable[[], Model]] = {
-    "lightgbm": LightGBM,
-    "random_forest": RandomForest,
-    "xgboost": XGBoost,
-    "logistic": Linear,
-    "opls": OPLSModel,
-    "gpboost": GPBoost,
-    "gpboost_spatial": partial(GPBoost, spatial=True),
-    "bart": BART,
-    "bglmm": BGLMM,
-    "bglmm_interactions": partial(BGLMM, n_interactions=10),
-    "bglmm_spatial": partial(BGLMM, spatial=True),
-}
 _BATCH_DECIDES_FROM = 0.9
-
-
-def build_model(model: Any, classes: Sequence[str], settings: Mapping[str, Any] | None = None) -> Model:
-    """Return an unfitted model for classes, or for a number if there are none."""
-    if isinstance(model, str):
-        require_key(model, MODELS, "the models")
-        built = MODELS[model]().set_params(**settings or {})
-    elif isinstance(model, Model):
-        built = clone(model)
-    elif not hasattr(model, "get_params") or isinstance(model, type):
-        raise TypeError(f"`model` must be a scikit-learn estimator or one of {listing(MODELS, 20)}, not {model!r}.")
-    elif is_classifier(model) != bool(len(classes)):
-        raise ValueError(
-            f"The outcome is {'a class' if len(classes) else 'a number'}, which {type(model).__name__} does not "
-            f"predict. Pass a {'classifier' if len(classes) else 'regressor'}."
-        )
-    else:
-        built = AnyEstimator(model)
-    if len(classes) > 2 and not built.many_classes:
-        raise ValueError(
-            f"This model takes two classes, not {len(classes)}. Choose two with `mask_obs`, or use 'lightgbm'."
-        )
-    built.check_installed()
-    return built.set_params(task="classification" if len(classes) else "regression")
-
-
-def name_of(model: Model) -> str | None:
-    """Return the name under which a model can be built again, or None for a user's own estimator."""
-    return next((name for name, build in MODELS.items() if type(build()) is type(model)), None)
 
 
 def grouping(cohort: Cohort, key: str, rows: Array) -> Factor:

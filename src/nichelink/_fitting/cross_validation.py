@@ -12,8 +12,10 @@ from nichelink._stats.resampling import PatientOutcome, training_sets
 from nichelink._utils.groups import first_rows, group_means
 from nichelink._utils.parallel import Client, run
 from nichelink._utils.types import Array
-from nichelink.models._base import Bayesian, Explanation, Model
+from nichelink.models._base import Model
+from nichelink.models._bayesian import Bayesian
 from nichelink.models._bglmm import BGLMM
+from nichelink.models._explanations import Explanation
 from nichelink.models._gpboost import GPBoost
 
 _INNER_FOLDS = 3

@@ -1,6 +1,7 @@
 """Bayesian additive regression trees with random intercepts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,12 @@ from scipy.special import ndtr
 
 from nichelink._stats.posterior import summarise_draws, unseen_intercepts
 from nichelink._stats.scaling import Scaling
+from nichelink._utils.checks import require_count
 from nichelink._utils.types import Array
-from nichelink.models._base import Bayesian, Context, Explanation, Task, by_permutation
+from nichelink.models._base import Task
+from nichelink.models._bayesian import Bayesian
+from nichelink.models._context import Context
+from nichelink.models._explanations import MAX_PERMUTED_FEATURES, Explanation, by_permutation
 
 _KEEP_EVERY = 8
 
@@ -30,7 +35,12 @@ class BART(Bayesian):
     n_draws
         The draws that each chain keeps, one from every eight steps.
     random_state
-        The seed.
+        The seed. In :func:`~nichelink.tl.predict`, `rng` sets it.
+
+    References
+    ----------
+    Chipman, George and McCulloch (2010), BART: Bayesian additive regression trees, Annals of Applied Statistics
+    4:266, doi:10.1214/09-AOAS285.
 
     Examples
     --------
@@ -39,8 +49,11 @@ class BART(Bayesian):
     (3,)
     """
 
+    max_groupings = 1
+    fits_without_groups = True
+    max_explained_features = MAX_PERMUTED_FEATURES
     holds_gil = True
-    _needs = (("stochtree", "bayes"), ("numpyro", "bayes"))
+    _needs: ClassVar[Mapping[str, str]] = {"stochtree": "bayes", "numpyro": "bayes"}
     _class_link = "probit"
 
     def __init__(
@@ -52,80 +65,97 @@ class BART(Bayesian):
         n_draws: int = 50,
         random_state: int = 0,
     ) -> None:
-        self.task, self.n_estimators, self.n_chains = task, n_estimators, n_chains
-        self.n_warmup, self.n_draws, self.random_state = n_warmup, n_draws, random_state
+        self.task = task
+        self.n_estimators = n_estimators
+        self.n_chains = n_chains
+        self.n_warmup = n_warmup
+        self.n_draws = n_draws
+        self.random_state = random_state
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        require_count("n_estimators", self.n_estimators, 1)
 
     def _fit(self, X: Array, y: Array, context: Context) -> None:
-        import stochtree
-
-        if context.groups.shape[1] > 1:
+        if context.n_groupings > 1:
             raise ValueError("BART takes one grouping for its random intercepts. Name just one.")
         self.scaling_ = Scaling.of(X)
         self._training = self.scaling_.apply(X)
         # stochtree can't sample the intercept of a lone group, which the forest's own mean covers anyway.
         self._grouped = bool(context.groups.any())
+        self.model_ = self._sample(y, context)
+        self.intercepts_ = self._intercepts()
+
+    def _sample(self, y: Array, context: Context) -> Any:
+        import stochtree
+
+        settings = self.settings()  # stochtree wants Python's integers.
         general = {
-            "num_chains": self.n_chains,
+            "num_chains": settings["n_chains"],
             "keep_every": _KEEP_EVERY,
-            "random_seed": self.random_state,
+            "random_seed": settings["random_state"],
             "num_threads": 1,
         }
         if self._classifies():
-            general |= {
-                "outcome_model": stochtree.OutcomeModel(outcome="binary", link="probit"),
-                "sample_sigma2_global": False,
-            }
-        intercepts = (
-            {
-                "rfx_group_ids_train": context.groups[:, 0].astype(np.int32),
-                "random_effects_params": {"model_spec": "intercept_only"},
-            }
-            if self._grouped
-            else {}
-        )
-        self.model_ = stochtree.BARTModel()
-        self.model_.sample(
+            general["outcome_model"] = stochtree.OutcomeModel(outcome="binary", link="probit")
+            general["sample_sigma2_global"] = False
+        intercepts: dict[str, Any] = {}
+        if self._grouped:
+            intercepts["rfx_group_ids_train"] = context.groups[:, 0].astype(np.int32)
+            intercepts["random_effects_params"] = {"model_spec": "intercept_only"}
+
+        model = stochtree.BARTModel()
+        model.sample(
             self._training,
             y,
-            num_gfr=2 * self.n_chains + 2,
-            num_burnin=self.n_warmup,
-            num_mcmc=self.n_draws,
+            # Forests grown from the root. Each chain starts from one of the last.
+            num_gfr=2 * settings["n_chains"] + 2,
+            num_burnin=settings["n_warmup"],
+            num_mcmc=settings["n_draws"],
             general_params=general,
-            mean_forest_params={"num_trees": self.n_estimators},
+            mean_forest_params={"num_trees": settings["n_estimators"]},
             **intercepts,
         )
-        self.intercepts_ = np.zeros((1, self.n_chains * self.n_draws))
-        if self._grouped:
-            # stochtree would give an unseen group the first group's intercept, so they are looked up here.
-            levels = np.arange(len(self.levels_[0]), dtype=np.int32)
-            known = self.model_.predict(
-                self._training[:1].repeat(len(levels), axis=0), rfx_group_ids=levels, terms="rfx"
-            )
-            self.intercepts_ = np.vstack(
-                [known, known.mean(axis=0) + unseen_intercepts(known.std(axis=0, ddof=1), self.random_state)]
-            )
+        return model
+
+    def _intercepts(self) -> Array:
+        """Return groups × draws, with a last row for any new group, to which stochtree would give the first's."""
+        if not self._grouped:
+            return np.zeros((1, self.n_chains * self.n_draws))
+        levels = np.arange(len(self.levels_[0]), dtype=np.int32)
+        any_rows = self._training[:1].repeat(len(levels), axis=0)
+        known = self.model_.predict(any_rows, rfx_group_ids=levels, terms="rfx")
+        new = known.mean(axis=0) + unseen_intercepts(known.std(axis=0, ddof=1), self.random_state)
+        return np.vstack([known, new])
 
     def _forest(self, scaled: Array) -> Array:
-        return self.model_.predict(
-            scaled, rfx_group_ids=np.zeros(len(scaled), np.int32) if self._grouped else None, terms="mean_forest"
-        ).reshape(len(scaled), -1)
+        """Return rows × draws of the trees' sum."""
+        # stochtree asks for groups even where it does not use them.
+        any_groups = np.zeros(len(scaled), np.int32) if self._grouped else None
+        draws = self.model_.predict(scaled, rfx_group_ids=any_groups, terms="mean_forest")
+        return draws.reshape(len(scaled), -1)
 
     def _draws(self, X: Array, context: Context) -> Array:
-        group = np.minimum(context.groups[:, 0], len(self.intercepts_) - 1) if self._grouped else 0
+        new_group = len(self.intercepts_) - 1
+        group = np.minimum(context.groups[:, 0], new_group) if self._grouped else new_group
         latent = self._forest(self.scaling_.apply(X)) + self.intercepts_[group]
         return ndtr(latent) if self._classifies() else latent
 
     def _explain(self, X: Array) -> Explanation:
+        def posterior_mean(scaled: Array) -> Array:
+            return self._forest(scaled).mean(axis=1)
+
         typical = np.median(self._training, axis=0)
-        return by_permutation(
-            lambda rows: self._forest(rows).mean(axis=1), self.scaling_.apply(X), typical, self.random_state
-        )
+        return by_permutation(posterior_mean, self.scaling_.apply(X), typical, self.random_state)
 
     def summary(self, feature_names: Sequence[str], group_names: Sequence[str] = ()) -> pd.DataFrame:
         """Return the posterior of each group's intercept from their mean, and of the SD of the forest's fit."""
-        draws, names = [self._forest(self._training).std(axis=0)], ["SD of the fitted trees"]
+        draws = [self._forest(self._training).std(axis=0)]
+        names = ["SD of the fitted trees"]
         if self._grouped:
-            draws += list(self.intercepts_[:-1] - self.intercepts_[:-1].mean(axis=0))
-            names += [f"{next(iter(group_names), 'group')}: {level}" for level in self.levels_[0]]
-        table = summarise_draws(np.transpose(draws).reshape(self.n_chains, self.n_draws, -1), names)
-        return table.assign(kind=["spread"] + ["intercept"] * (len(names) - 1))
+            known = self.intercepts_[:-1]
+            grouping = group_names[0] if len(group_names) else "group"
+            draws += list(known - known.mean(axis=0))
+            names += [f"{grouping}: {level}" for level in self.levels_[0]]
+        by_chain = np.transpose(draws).reshape(self.n_chains, self.n_draws, -1)
+        return summarise_draws(by_chain, names).assign(kind=["spread"] + ["intercept"] * (len(names) - 1))

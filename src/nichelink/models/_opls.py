@@ -7,7 +7,7 @@ import pandas as pd
 import pyopls
 from numpy.typing import ArrayLike
 from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
@@ -18,9 +18,13 @@ from nichelink._stats.pls import balance, conjugate_gradients, signed_vip
 from nichelink._stats.scaling import Scaling
 from nichelink._utils.checks import require_count
 from nichelink._utils.types import Array
+from nichelink.models._settings import Estimator
+
+_MIN_UNEXPLAINED = 0.05
+"""The least share of the variance that is taken to lie within classes, so that a perfect fit has finite odds."""
 
 
-class _OPLS(TransformerMixin, BaseEstimator):
+class _OPLS(TransformerMixin, Estimator):
     """The fit that regression and discriminant analysis share."""
 
     coef_: Array
@@ -45,8 +49,10 @@ class _OPLS(TransformerMixin, BaseEstimator):
             raise ValueError(f"Only binary classification is supported, but y has {len(self.classes_)} class(es).")
         self._fit_numbers(X, codes.astype(np.float64))
         slope, intercept = balance(np.asarray(codes.mean()), np.asarray(self.r2y_))
-        # The gap between the classes' scores over their variance, which is kept above zero for a perfect fit.
-        self.log_odds_scale_ = float(1 / (slope * codes.var() * max(1 - self.r2y_, 0.05)))
+        # As in linear discriminant analysis, the log-odds rise by the gap between the classes' scores over their
+        # variance within classes. Before balancing, those are R² and var(y) R² (1 − R²).
+        unexplained = max(1 - self.r2y_, _MIN_UNEXPLAINED)
+        self.log_odds_scale_ = float(1 / (slope * codes.var() * unexplained))
         self.coef_ = self.coef_ * slope
         self.intercept_ = float(self.intercept_ * slope + intercept)
         return self
@@ -54,35 +60,48 @@ class _OPLS(TransformerMixin, BaseEstimator):
     def _fit_numbers(self, X: Array, y: Array) -> Self:
         if np.ptp(y) == 0:
             raise ValueError("y is constant, so there is nothing to predict.")
-        self.mean_, self.scale_ = scaling = Scaling.of(X)
+        scaling = Scaling.of(X)
+        self.mean_, self.scale_ = scaling
         X, centred = scaling.apply(X), y - y.mean()
-        total = np.vdot(X, X)
 
         # pyopls gives NaN or noise for components beyond those that the data holds.
-        n_components = conjugate_gradients(lambda v: v @ X.T @ X, (centred @ X)[None], self.n_orthogonal + 1)[2][0]
-        self.n_orthogonal_ = max(0, int(n_components) - 1)
+        n_components = self._count_components(X, centred)
+        self.n_orthogonal_ = max(0, n_components - 1)
         self.weights_ = np.zeros((X.shape[1], 1 + self.n_orthogonal_))
         self.loadings_ = np.zeros_like(self.weights_)
         if self.n_orthogonal_:
             orthogonal = pyopls.OPLS(self.n_orthogonal_, scale=False).fit(X, centred)
-            self.weights_[:, 1:], self.loadings_[:, 1:] = orthogonal.W_ortho_, orthogonal.P_ortho_
-        filtered = X - X @ self._rotations()[:, 1:] @ self.loadings_[:, 1:].T
-        y_loading = 0.0
-        if n_components:
-            pls = PLSRegression(1, scale=False, copy=False).fit(filtered, centred.copy())
-            sign = np.sign(pls.y_loadings_.item())  # so that a high score means a high outcome
-            self.weights_[:, 0], self.loadings_[:, 0] = sign * pls.x_weights_[:, 0], sign * pls.x_loadings_[:, 0]
-            y_loading = abs(pls.y_loadings_.item())
+            self.weights_[:, 1:] = orthogonal.W_ortho_
+            self.loadings_[:, 1:] = orthogonal.P_ortho_
+        y_loading = self._fit_predictive(X, centred) if n_components else 0.0
 
         self.rotations_ = self._rotations()
-        scores = X @ self.rotations_
         self.coef_ = y_loading * self.rotations_[:, 0] / self.scale_
         self.intercept_ = float(y.mean() - self.coef_ @ self.mean_)
         self.vip_ = signed_vip(self.weights_[:, 0], self.loadings_[:, 0])
-        self.r2x_components_ = (scores**2).sum(axis=0) * (self.loadings_**2).sum(axis=0) / (total or 1)
+
+        # A component rebuilds X as score × loading, whose sum of squares is the product of theirs.
+        scores = X @ self.rotations_
+        explained = (scores**2).sum(axis=0) * (self.loadings_**2).sum(axis=0)
+        self.r2x_components_ = explained / (np.vdot(X, X) or 1)
         self.r2x_ = float(self.r2x_components_.sum())
         self.r2y_ = float(r2_score(centred, y_loading * scores[:, 0]))
         return self
+
+    def _count_components(self, X: Array, y: Array) -> int:
+        """Return how many of the components asked for exist: each is one step of conjugate gradients on XᵀX b = Xᵀy."""
+        n_steps = conjugate_gradients(lambda v: v @ X.T @ X, (y @ X)[None], self.n_orthogonal + 1)[2]
+        return int(n_steps[0])
+
+    def _fit_predictive(self, X: Array, y: Array) -> float:
+        """Fit one PLS component to what the orthogonal ones leave of X, and return its loading on y."""
+        orthogonal_scores = X @ self._rotations()[:, 1:]
+        filtered = X - orthogonal_scores @ self.loadings_[:, 1:].T
+        pls = PLSRegression(1, scale=False, copy=False).fit(filtered, y.copy())
+        sign = np.sign(pls.y_loadings_.item())  # so that a high score means a high outcome
+        self.weights_[:, 0] = sign * pls.x_weights_[:, 0]
+        self.loadings_[:, 0] = sign * pls.x_loadings_[:, 0]
+        return abs(pls.y_loadings_.item())
 
     def _rotations(self) -> Array:
         """Fold the removal of each orthogonal component into weights that apply to unfiltered features."""
@@ -98,7 +117,9 @@ class _OPLS(TransformerMixin, BaseEstimator):
         return Scaling(self.mean_, self.scale_).apply(values)
 
     def _response(self, X: ArrayLike) -> Array:
-        return self._standardised(X) @ (self.coef_ * self.scale_) + (self.intercept_ + self.coef_ @ self.mean_)
+        standardised = self._standardised(X)
+        at_mean = self.intercept_ + self.coef_ @ self.mean_
+        return standardised @ (self.coef_ * self.scale_) + at_mean
 
     def transform(self, X: ArrayLike) -> Array:
         """Return the predictive score, then the orthogonal scores."""
@@ -107,7 +128,9 @@ class _OPLS(TransformerMixin, BaseEstimator):
     def predict(self, X: ArrayLike) -> Array:
         """Return the predicted number or class."""
         response = self._response(X)
-        return self.classes_[(response > 0.5).astype(np.intp)] if hasattr(self, "classes_") else response
+        if not hasattr(self, "classes_"):
+            return response
+        return self.classes_[(response > 0.5).astype(np.intp)]
 
 
 class OPLS(RegressorMixin, _OPLS):
@@ -131,6 +154,11 @@ class OPLS(RegressorMixin, _OPLS):
         The linear model on the features as given. For classes, 0.5 lies midway between them, however rare one is.
     r2x_, r2y_
         The shares of the features' and the outcome's variance that the components explain.
+
+    References
+    ----------
+    Trygg and Wold (2002), Orthogonal projections to latent structures (O-PLS), Journal of Chemometrics 16:119,
+    doi:10.1002/cem.695.
 
     Examples
     --------
@@ -161,6 +189,11 @@ class OPLSDA(ClassifierMixin, _OPLS):
     ----------
     n_orthogonal
         The number of orthogonal components.
+
+    References
+    ----------
+    Bylesjö et al. (2006), OPLS discriminant analysis: combining the strengths of PLS-DA and SIMCA classification,
+    Journal of Chemometrics 20:341.
 
     Examples
     --------

@@ -11,12 +11,11 @@ from nichelink._data.cohort import Cohort
 from nichelink._data.columns import row_values
 from nichelink._data.covariates import independent_covariates
 from nichelink._data.inputs import Inputs, read_inputs
+from nichelink._fitting.catalog import build_model, name_of
 from nichelink._fitting.choice import (
-    build_model,
     choose_groupings,
     grouping,
     groups_and_places,
-    name_of,
     warn_if_batch_decides,
 )
 from nichelink._fitting.cross_validation import FoldResult, Problem
@@ -39,9 +38,11 @@ from nichelink._utils.names import position
 from nichelink._utils.parallel import Client, run, serial_blas
 from nichelink._utils.types import Array, Data, Mask, Seed, Transform, Unit
 from nichelink.models._bart import BART
-from nichelink.models._base import MAX_PERMUTED_FEATURES, Bayesian, Model
-from nichelink.models._fixed import AnyEstimator
+from nichelink.models._base import Model
+from nichelink.models._bayesian import Bayesian
+from nichelink.models._explanations import MAX_PERMUTED_FEATURES
 from nichelink.models._gpboost import GPBoost
+from nichelink.models._wrapped import AnyEstimator
 
 _ROW_FOLDS = 10
 _MAX_R_HAT = 1.1

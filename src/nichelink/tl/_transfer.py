@@ -15,7 +15,8 @@ from nichelink._data.inputs import reread_inputs
 from nichelink._data.masks import MISSING_TEXT, select_rows
 from nichelink._data.niches import describe_clusters, transfer_rcn
 from nichelink._data.states import States
-from nichelink._fitting.choice import build_model, groups_and_places
+from nichelink._fitting.catalog import build_model
+from nichelink._fitting.choice import groups_and_places
 from nichelink._fitting.cross_validation import predict_rows
 from nichelink._fitting.predictions import (
     INTERVAL_RESAMPLES,
