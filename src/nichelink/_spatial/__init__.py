@@ -1,1 +1,13 @@
-"""Neighbour search, pair sums and windows. Arrays only."""
+"""Neighbour search, pair sums and windows. Arrays only.
+
+`index` puts the cells in search order, and `runs` finds the candidates near a cell in that order. `counts`, `pairs` and
+`nearest` walk those candidates. `sums` pools their results into regions, and `families` turns the sums into features.
+
+The innermost kernels share three habits, all for speed:
+
+- ``_nrt=False`` turns off numba's reference counting, so the arrays' pointers stay in registers. Such a kernel can't
+  allocate, and its caller passes it room to work in.
+- Indices are cast to ``uint64``, which spares the check for negative ones. So are the constants added to them, since
+  numba would make the sum signed again.
+- Some helpers are compiled into their callers, by ``inline="always"`` or ``forceinline=True``, and cost no call.
+"""

@@ -1,22 +1,18 @@
-"""Each cell's number of neighbours of each label."""
+"""Each cell's number of neighbours of each label.
+
+Centres are counted for a block at a time, with one lane each. A candidate that is within the radius of the whole block
+needs no test, and adds to `shared`, by label. The others are tested against every lane, and add to `hits`, which is
+labels × lanes, flattened.
+"""
 
 import numba
 import numpy as np
 from numpy import uint64
 from scipy import sparse
 
-from nichelink._spatial.index import (
-    Entries,
-    Index,
-    index_images,
-    inner_run,
-    nearby_strips,
-    slide_runs,
-    sort_labels,
-    squared_distance,
-    visit_images,
-)
+from nichelink._spatial.index import Entries, Index, index_images, sort_labels, visit_images
 from nichelink._spatial.lanes import BLOCK, add_sure_hits, doubt_band, prefetch
+from nichelink._spatial.runs import RUN_START, RUN_STOP, inner_run, nearby_strips, slide_runs, squared_distance
 from nichelink._utils.groups import Groups
 from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
@@ -24,7 +20,8 @@ from nichelink._utils.types import Array
 
 def count_neighbors(coordinates: Array, image: Array, n_images: int, labels: sparse.csr_array, radii: Array) -> Array:
     """Return counts of shape cells × radii × labels, from a cells × labels matrix of memberships."""
-    counts = np.zeros((labels.shape[0], len(radii), labels.shape[1]), np.int32)
+    n_cells, n_labels = labels.shape
+    counts = np.zeros((n_cells, len(radii), n_labels), np.int32)
 
     def count(images: Groups) -> None:
         count_indexed(index_images(coordinates, images), labels, radii, counts)
@@ -36,24 +33,24 @@ def count_neighbors(coordinates: Array, image: Array, n_images: int, labels: spa
 def count_indexed(index: Index, labels: sparse.csr_array, radii: Array, counts: Array) -> None:
     """Fill the rows of `counts` that an index holds."""
     entries = sort_labels(index, labels)
-    run(
-        lambda strips: _count_strips(index, entries, strips.start, strips.stop, radii, counts),
-        index.tasks(),
-        "Counting neighbours",
-    )
+
+    def count(strips: slice) -> None:
+        _count_strips(index, entries, strips.start, strips.stop, radii, counts)
+
+    run(count, index.tasks(), "Counting neighbours")
 
 
 @numba.njit(cache=True, nogil=True)
 def _count_strips(index: Index, entries: Entries, first: int, last: int, radii: Array, counts: Array) -> None:
-    hits, shared = np.zeros(counts.shape[2] * BLOCK, np.int32), np.zeros(counts.shape[2], np.int32)
+    n_labels = counts.shape[2]
+    hits = np.zeros(n_labels * BLOCK, np.int32)
+    shared = np.zeros(n_labels, np.int32)
     for strip in range(first, last):
         for r, radius in enumerate(radii):
             runs, reach = nearby_strips(index, strip, radius)
             _count_strip(index, entries, strip, runs, reach, radius, hits, shared, r, counts)
 
 
-# Without reference counting, the arrays' pointers stay in registers. Unsigned indices spare the checks for
-# negative ones.
 @numba.njit(cache=True, nogil=True, _nrt=False)
 def _count_strip(
     index: Index,
@@ -67,48 +64,68 @@ def _count_strip(
     r: int,
     counts: Array,
 ) -> None:
-    """Count for a block of centres at a time: in `shared` what is near them all, and in `hits` the rest."""
-    x, (offsets, cell, label), end = index.axes[0], entries, index.strip_offsets[strip + 1]
-    for start in range(index.strip_offsets[strip], end, BLOCK):
-        stop = min(start + BLOCK, end)
-        for center in range(start, stop):  # The block's rows lie scattered over the table.
-            place = (index.row[center] * counts.shape[1] + r) * counts.shape[2]
+    """Fill ``counts[:, r]`` for the cells of one strip."""
+    x = index.axes[0]
+    offsets, cell, label = entries
+    _, n_radii, n_labels = counts.shape
+    strip_stop = index.strip_offsets[strip + 1]
+    for start in range(index.strip_offsets[strip], strip_stop, BLOCK):
+        stop = min(start + BLOCK, strip_stop)
+
+        # The block's rows lie scattered over the table, so send for them now.
+        for center in range(start, stop):
+            place = (index.row[center] * n_radii + r) * n_labels
             prefetch(counts, place)
-            prefetch(counts, place + counts.shape[2] - 1)
-        slide_runs(x, runs, reach, x[start], x[stop - 1])
+            prefetch(counts, place + n_labels - 1)
+
+        low, high = x[start], x[stop - 1]
+        slide_runs(x, runs, reach, low, high)
         band = doubt_band(index.rough_axes, start, stop, radius)
         for k in range(len(runs)):
-            inner_start, inner_stop = inner_run(index, strip, runs[k], x[start], x[stop - 1], radius)
+            inner_start, inner_stop = inner_run(index, strip, runs[k], low, high, radius)
             for inner in range(uint64(offsets[inner_start]), uint64(offsets[inner_stop])):
                 shared[label[inner]] += 1
-            for first, last in ((runs[k, 0], inner_start), (inner_stop, runs[k, 1])):
-                entry, last_entry = uint64(offsets[first]), uint64(offsets[last])
-                while entry < last_entry:
-                    while entry < last_entry and add_sure_hits(
+
+            before_inner = (runs[k, RUN_START], inner_start)
+            after_inner = (inner_stop, runs[k, RUN_STOP])
+            for first, last in (before_inner, after_inner):
+                entry = uint64(offsets[first])
+                entry_stop = uint64(offsets[last])
+                while entry < entry_stop:
+                    # The fast test has a loop to itself, so that the block's coordinates stay in registers.
+                    while entry < entry_stop and add_sure_hits(
                         index.rough_axes, start, cell[entry], band, hits, label[entry] * BLOCK
                     ):
                         entry += uint64(1)
-                    if entry < last_entry:
+                    if entry < entry_stop:
+                        # It gave up on this candidate, so float64 decides.
                         for center in range(start, stop):
-                            near = squared_distance(index.axes, center, cell[entry]) <= radius * radius
-                            hits[label[entry] * BLOCK + center - start] += near
+                            is_near = squared_distance(index.axes, center, cell[entry]) <= radius * radius
+                            hits[label[entry] * BLOCK + center - start] += is_near
                         entry += uint64(1)
+
+        # A cell is not its own neighbour.
         for own in range(uint64(offsets[start]), uint64(offsets[stop])):
-            hits[uint64(label[own] * BLOCK + cell[own] - start)] -= 1  # A cell is not its own neighbour.
+            hits[uint64(label[own] * BLOCK + cell[own] - start)] -= 1
         _move_hits(hits, shared, index.row, start, stop, r, counts)
 
 
 @numba.njit(cache=True, nogil=True, _nrt=False)
 def _move_hits(hits: Array, shared: Array, row: Array, start: int, stop: int, r: int, counts: Array) -> None:
+    """Write a block's counts to its rows, and clear `hits` and `shared` for the next block."""
+    n_lanes = stop - start
     for label in range(len(shared)):
-        everyones = shared[label]
-        if everyones:
-            for lane in range(uint64(label * BLOCK), uint64(label * BLOCK + stop - start)):
-                hits[lane] += everyones
+        n_shared = shared[label]
+        if n_shared:
+            first_lane = label * BLOCK
+            for i in range(uint64(first_lane), uint64(first_lane + n_lanes)):
+                hits[i] += n_shared
         shared[label] = 0
-    for lane in range(stop - start):
-        target = counts[row[start + lane], r]
-        for label in range(len(target)):
-            target[label] = hits[uint64(label * BLOCK + lane)]
+
+    for lane in range(n_lanes):
+        cell_counts = counts[row[start + lane], r]
+        for label in range(len(cell_counts)):
+            cell_counts[label] = hits[uint64(label * BLOCK + lane)]
+
     for i in range(len(hits)):
         hits[i] = 0

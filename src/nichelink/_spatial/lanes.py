@@ -5,7 +5,7 @@ Left to itself, the compiler spends more on checking that arrays don't overlap t
 test is spelled as operations on vectors of `BLOCK` lanes, which LLVM maps to whatever the processor has.
 """
 
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numba
@@ -18,6 +18,17 @@ from numba.extending import intrinsic
 from nichelink._utils.types import Array
 
 BLOCK = 32
+WITHOUT_SIGN = 0x7FFFFFFF
+"""All the bits of a float32 but its sign."""
+
+_SIGN_BIT = 31
+_RELATIVE_SLACK = 2.0**-21
+"""Twice the worst rounding error of a distance in float32, per unit of the numbers that go into it."""
+_LEAST_SLACK = 1e-15
+_LANES_PER_REGISTER = 8
+
+# The options of LLVM's prefetch.
+_FOR_WRITING, _KEEP_CLOSE, _DATA_CACHE = 1, 3, 1
 
 _INT = ir.IntType(32)
 _INTS = ir.VectorType(_INT, BLOCK)
@@ -27,63 +38,60 @@ _FLOATS = ir.VectorType(ir.FloatType(), BLOCK)
 @numba.njit(cache=True, nogil=True, _nrt=False)
 def doubt_band(axes: tuple[Array, ...], first: int, last: int, radius: float) -> tuple[np.float32, np.float32]:
     """Return the start and width of the squared distances that float32 can't decide, for a block of cells."""
-    magnitude = 0.0
+    largest_coordinate = 0.0
     for axis in axes:
         # Floats without their sign rank as their bits do, and a maximum over integers vectorises.
-        most = np.int32(0)
+        largest_bits = np.int32(0)
         for i in range(np.uint64(first), np.uint64(last)):
-            most = max(most, np.int32(np.float32(axis[i]).view(np.int32) & 0x7FFFFFFF))
-        magnitude = max(magnitude, float(np.int32(most).view(np.float32)))
-    # Twice the worst rounding error.
-    slack = (magnitude + 2 * radius) * 2.0**-21 + 1e-15
+            bits = np.float32(axis[i]).view(np.int32)
+            largest_bits = max(largest_bits, np.int32(bits & WITHOUT_SIGN))
+        largest_on_axis = float(np.int32(largest_bits).view(np.float32))
+        largest_coordinate = max(largest_coordinate, largest_on_axis)
+
+    slack = (largest_coordinate + 2 * radius) * _RELATIVE_SLACK + _LEAST_SLACK
     start = max(0.0, radius - slack) ** 2
-    return np.float32(start), np.float32((radius + slack) ** 2 - start)
-
-
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [position])
-
-
-def _broadcast(builder: Any, value: Any, lanes: int = BLOCK) -> Any:
-    first = builder.insert_element(ir.Constant(ir.VectorType(value.type, lanes), None), value, _INT(0))
-    return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(_INT, lanes), None))
+    stop = (radius + slack) ** 2
+    return np.float32(start), np.float32(stop - start)
 
 
 @intrinsic
 def add_sure_hits(typing: Any, axes: Any, start: Any, other: Any, band: Any, hits: Any, at: Any) -> Any:
     """Add one to ``hits[at + lane]`` where cell ``start + lane`` is within the radius of cell `other`.
 
-    `axes` is a tuple of float32 coordinate arrays. If any lane is in doubt, add nothing and return False.
+    `axes` is a tuple of float32 coordinate arrays. If any lane is in doubt, add nothing and return False. In NumPy::
+
+        excess = sum((axis[start : start + BLOCK] - axis[other]) ** 2 for axis in axes) - band_start
+        sure = not ((0 <= excess) & (excess <= band_width)).any()
+        if sure:
+            hits[at : at + BLOCK] += excess < 0
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         axis_values, block_start, other_cell, band_values, hit_values, hit_start = args
+        band_start = builder.extract_value(band_values, 0)
+        band_width = builder.extract_value(band_values, 1)
         pointer = partial(_pointer, context, builder)
-        multiply_add = get_or_insert_function(
-            builder.module, ir.FunctionType(_FLOATS, [_FLOATS] * 3), f"llvm.fmuladd.v{BLOCK}f32"
-        )
-        excess = _broadcast(builder, builder.fneg(builder.extract_value(band_values, 0)))
+        multiply_add_type = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
+        multiply_add = get_or_insert_function(builder.module, multiply_add_type, f"llvm.fmuladd.v{BLOCK}f32")
+
+        excess = _broadcast(builder, builder.fneg(band_start))
         for i, axis_type in enumerate(axes):
             axis = builder.extract_value(axis_values, i)
-            block = builder.load(builder.bitcast(pointer(axis_type, axis, block_start), _FLOATS.as_pointer()), align=4)
+            block_pointer = builder.bitcast(pointer(axis_type, axis, block_start), _FLOATS.as_pointer())
+            block = builder.load(block_pointer, align=4)
             block.set_metadata("invariant.load", builder.module.add_metadata([]))  # It can stay in registers.
-            step = builder.fsub(block, _broadcast(builder, builder.load(pointer(axis_type, axis, other_cell))))
-            excess = builder.call(multiply_add, [step, step, excess])
+            coordinate = builder.load(pointer(axis_type, axis, other_cell))
+            difference = builder.fsub(block, _broadcast(builder, coordinate))
+            excess = builder.call(multiply_add, [difference, difference, excess])
 
         # Read as unsigned integers, negative floats are the largest, so one comparison finds an excess in the band.
-        bits = builder.bitcast(excess, _INTS)
-        width = builder.bitcast(builder.extract_value(band_values, 1), _INT)
-        quarters = [
-            builder.shuffle_vector(bits, bits, ir.Constant(ir.VectorType(_INT, 8), list(range(lane, lane + 8))))
-            for lane in range(0, BLOCK, 8)
-        ]
-        least = reduce(lambda a, b: builder.select(builder.icmp_unsigned("<", a, b), a, b), quarters)
-        in_doubt = builder.bitcast(builder.icmp_unsigned("<=", least, _broadcast(builder, width, 8)), ir.IntType(8))
-        sure = builder.icmp_unsigned("==", in_doubt, in_doubt.type(0))
+        excess_bits = builder.bitcast(excess, _INTS)
+        sure = _all_above(builder, excess_bits, builder.bitcast(band_width, _INT))
         with builder.if_then(sure, likely=True):
-            counts = builder.bitcast(pointer(hits, hit_values, hit_start), _INTS.as_pointer())
-            negative = builder.lshr(bits, _broadcast(builder, _INT(31)))
-            builder.store(builder.add(builder.load(counts, align=4), negative), counts, align=4)
+            is_negative = builder.lshr(excess_bits, _broadcast(builder, _INT(_SIGN_BIT)))
+            counts_pointer = builder.bitcast(pointer(hits, hit_values, hit_start), _INTS.as_pointer())
+            counts = builder.load(counts_pointer, align=4)
+            builder.store(builder.add(counts, is_negative), counts_pointer, align=4)
         return sure
 
     return types.boolean(axes, types.uint64, types.uint64, band, hits, types.uint64), emit
@@ -95,7 +103,38 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.bitcast(_pointer(context, builder, array, *args), voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [voidptr_t, _INT, _INT, _INT])
-        builder.call(get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), [address, *map(_INT, (1, 3, 1))])
+        function_type = ir.FunctionType(ir.VoidType(), [voidptr_t, _INT, _INT, _INT])
+        function = get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT(_FOR_WRITING), _INT(_KEEP_CLOSE), _INT(_DATA_CACHE)])
 
     return types.void(array, types.intp), emit
+
+
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, position: Any) -> Any:
+    """Emit the address of ``array.flat[position]``."""
+    fields = context.make_array(array_type)(context, builder, array)
+    return builder.gep(fields.data, [position])
+
+
+def _broadcast(builder: Any, value: Any, n_lanes: int = BLOCK) -> Any:
+    """Emit a vector with `value` in every lane."""
+    zeros = ir.Constant(ir.VectorType(value.type, n_lanes), None)
+    in_first_lane = builder.insert_element(zeros, value, _INT(0))
+    always_first_lane = ir.Constant(ir.VectorType(_INT, n_lanes), None)
+    return builder.shuffle_vector(in_first_lane, in_first_lane, always_first_lane)
+
+
+def _all_above(builder: Any, vector: Any, limit: Any) -> Any:
+    """Emit whether every lane exceeds `limit`, as unsigned integers."""
+
+    def register(first_lane: int) -> Any:
+        lanes = list(range(first_lane, first_lane + _LANES_PER_REGISTER))
+        return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+
+    # Minima fold the vector into one register, and only that is compared.
+    least, *others = map(register, range(0, BLOCK, _LANES_PER_REGISTER))
+    for other in others:
+        least = builder.select(builder.icmp_unsigned("<", least, other), least, other)
+    not_above = builder.icmp_unsigned("<=", least, _broadcast(builder, limit, _LANES_PER_REGISTER))
+    mask = builder.bitcast(not_above, ir.IntType(_LANES_PER_REGISTER))
+    return builder.icmp_unsigned("==", mask, mask.type(0))

@@ -12,24 +12,39 @@ from nichelink._utils.types import Array
 def margin_distances(
     coordinates: Array, image: Array, n_images: int, is_tumor: Array, radius: float, min_share: float
 ) -> tuple[Array, Array]:
-    """Return whether each cell is inside, and its distance to the nearest cell across the margin, negative inside."""
-    all_inside, distance = np.empty(len(image), bool), np.empty(len(image))
+    """Return whether each cell is inside, and its distance to the nearest cell across the margin, negative inside.
+
+    A cell is inside if tumour cells make up `min_share` of the cells within the radius, itself included. The margin is
+    lined by the cells that have one from the other side within the radius.
+    """
+    all_inside = np.empty(len(image), bool)
+    distance = np.empty(len(image))
 
     def measure(images: Groups) -> None:
-        rows, tumor = images.rows, is_tumor[images.rows]
-        index = index_images(coordinates.take(rows, axis=0), Groups(np.arange(len(rows)), images.offsets))
+        rows = images.rows
+        n_cells = len(rows)
+        renumbered = Groups(np.arange(n_cells), images.offsets)
+        index = index_images(coordinates.take(rows, axis=0), renumbered)
 
-        def neighbors_by(flag: Array) -> Array:
-            counts = np.zeros((len(rows), 1, 2), np.int32)
-            count_indexed(index, indicator(flag.astype(np.int8), 2), np.array([radius], float), counts)
+        def count_neighbors_by(flag: Array) -> Array:
+            """Return each cell's neighbours without the flag, and those with it."""
+            counts = np.zeros((n_cells, 1, 2), np.int32)
+            labels = indicator(flag.astype(np.int8), 2)
+            count_indexed(index, labels, np.array([radius], float), counts)
             return counts[:, 0].T
 
-        others, tumors = neighbors_by(tumor)
-        inside = tumors + tumor >= min_share * (others + tumors + 1)
-        outer, inner = neighbors_by(inside)
-        side = np.where(np.where(inside, outer, inner) > 0, inside.astype(np.int8), -1)
-        to_outer, to_inner = nearest_distances(index, sort_labels(index, indicator(side, 2)), 2, len(rows)).T
-        all_inside[rows], distance[rows] = inside, np.where(inside, -to_outer, to_inner)
+        tumor = is_tumor[rows]
+        n_other, n_tumor = count_neighbors_by(tumor)
+        inside = n_tumor + tumor >= min_share * (n_other + n_tumor + 1)
+
+        n_outside, n_inside = count_neighbors_by(inside)
+        lines_margin = np.where(inside, n_outside, n_inside) > 0
+        side = np.where(lines_margin, inside.astype(np.int8), -1)
+        lining = sort_labels(index, indicator(side, 2))
+        to_outside, to_inside = nearest_distances(index, lining, n_labels=2, n_rows=n_cells).T
+
+        all_inside[rows] = inside
+        distance[rows] = np.where(inside, -to_outside, to_inside)
 
     visit_images(measure, image, n_images, "Finding margins")
     return all_inside, distance

@@ -7,23 +7,29 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uint64
 
-from nichelink._spatial.index import squared_distance
+from nichelink._spatial.runs import squared_distance
 from nichelink._utils.types import Array
 
-_SLOTS = 4096
+_N_SLOTS = 4096
+_SLOT_SLACK = 1e-6
+"""Each slot starts this much early, in case rounding puts a distance one slot too high."""
 
 
 class Pairs(NamedTuple):
-    """Room for a batch of pairs."""
+    """Room for a batch of pairs. Each step fills some of the fields for the next."""
 
     center: Array
     other: Array
     radius: Array
+    """The position of the first radius that the pair is within."""
     squared: Array
+    """The squared distance."""
     gap_x: Array
+    """From the centre to the nearer edge of the window along x."""
     gap_y: Array
     weight: Array
     place: Array
+    """The position of the pair's bin."""
 
 
 class Radii(NamedTuple):
@@ -38,25 +44,40 @@ class Radii(NamedTuple):
 def prepare_radii(radii: Array) -> Radii:
     """Add the look-up table to ascending radii."""
     squared = radii * radii
-    slots = np.searchsorted(squared, (np.arange(_SLOTS + 1) - 1e-6) * squared[-1] / _SLOTS)
+    slot_starts = (np.arange(_N_SLOTS + 1) - _SLOT_SLACK) * squared[-1] / _N_SLOTS
+    slots = np.searchsorted(squared, slot_starts)
     return Radii(radii, squared, slots.astype(np.uint32))
 
 
 @numba.njit(cache=True, nogil=True)
 def empty_pairs(n: int) -> Pairs:
     """Make room for `n` pairs."""
-    numbers, values = np.empty((3, n), np.uint32), np.empty((4, n))
-    return Pairs(numbers[0], numbers[1], numbers[2], values[0], values[1], values[2], values[3], np.empty(n, np.uint64))
+    integers = np.empty((3, n), np.uint32)
+    floats = np.empty((4, n))
+    return Pairs(
+        center=integers[0],
+        other=integers[1],
+        radius=integers[2],
+        squared=floats[0],
+        gap_x=floats[1],
+        gap_y=floats[2],
+        weight=floats[3],
+        place=np.empty(n, np.uint64),
+    )
 
 
 @numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
 def append(axes: tuple[Array, ...], pairs: Pairs, n: Any, cell: int, first: Any, mask: Any, backwards: bool) -> Any:
-    """Pair a cell with each one that a mask marks, counting from `first`. Return the new number of pairs."""
+    """Pair a cell with each one that a mask marks, counting from `first`. Return the new number of pairs.
+
+    `cell` is the centre of these pairs, unless they are `backwards`.
+    """
     while mask:
         other = first + trailing_zeros(mask)
         pairs.squared[n] = squared_distance(axes, cell, other)
-        pairs.center[n], pairs.other[n] = (other, cell) if backwards else (cell, other)
-        mask &= mask - uint64(1)
+        pairs.center[n] = other if backwards else cell
+        pairs.other[n] = cell if backwards else other
+        mask &= mask - uint64(1)  # Clears the lowest bit.
         n += uint64(1)
     return n
 
@@ -64,11 +85,14 @@ def append(axes: tuple[Array, ...], pairs: Pairs, n: Any, cell: int, first: Any,
 @numba.njit(cache=True, nogil=True, _nrt=False, error_model="numpy")
 def find_radii(pairs: Pairs, n: Any, radii: Radii) -> None:
     """Write the first radius that each pair is within."""
-    to_slot = _SLOTS / radii.squared[-1]
+    # `pairs.radius` first holds each pair's slot. On its own, this loop vectorises.
+    to_slot = _N_SLOTS / radii.squared[-1]
     for pair in range(n):
         pairs.radius[pair] = np.int32(pairs.squared[pair] * to_slot)
+
     for pair in range(n):
-        r = uint64(radii.slots[pairs.radius[pair]])
+        slot = pairs.radius[pair]
+        r = uint64(radii.slots[slot])
         r += uint64(pairs.squared[pair] > radii.squared[r])  # Nearly always enough, and needs no branch.
         while pairs.squared[pair] > radii.squared[r]:
             r += uint64(1)

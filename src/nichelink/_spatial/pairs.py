@@ -1,20 +1,38 @@
-"""Sums over close pairs, by label, label and radius, in one pass."""
+"""Sums over close pairs, by label, label and radius, in one pass.
+
+Each pair of cells is visited once, and put in the bin of its two labels and of the first radius that it is within.
+Running totals over the radii then give the pairs within each radius, so a hundred radii cost little more than one.
+
+An edge weight is one for most pairs. So every pair is counted plainly, and only those that reach past the window's
+edge add an extra: their weight less one. The weight depends on which cell is the centre, so extras are ordered.
+"""
 
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 from numpy import uint64
 
-from nichelink._spatial.edges import CORRECTIONS, Correction, Window, safe_reach, weigh
-from nichelink._spatial.index import PADDING, Entries, Index, nearby_strips, slide_runs, squared_distance
+from nichelink._spatial.edges import CORRECTIONS, Correction, unweighted_reach, write_extra_weights
+from nichelink._spatial.index import PADDING, Entries, Index
 from nichelink._spatial.lanes import prefetch
 from nichelink._spatial.pair_lists import Pairs, Radii, append, empty_pairs, find_radii, prepare_radii
+from nichelink._spatial.runs import RUN_START, RUN_STOP, STRIP_STOP, nearby_strips, slide_runs, squared_distance
+from nichelink._spatial.windows import Window, window_of
 from nichelink._utils.parallel import run, weighted_chunks
 from nichelink._utils.types import Array
 
-_BATCH = 512
+# The bins are images × these two kinds × centres × neighbours × radii.
+_PLAIN, _EXTRA = 0, 1
+
+_PAIRS_PER_BATCH = 512
+_TWO_RADII_SQUARED = 4.001
+"""In units of the squared radius, with slack for rounding."""
+
+_MAX_PIECES = 8
+_MIN_CELLS_PER_PIECE = 2_000
+_MAX_BINS_PER_CELL = 50
 
 
 class PairSums(NamedTuple):
@@ -34,58 +52,91 @@ class _Cells(NamedTuple):
     entries: Entries
     sole_label: Array
     """Empty if any cell has several labels."""
-    safe: Array
+    unweighted_reach: Array
+    """The squared distance up to which its pairs have a weight of one."""
 
 
 def sum_pairs(
     index: Index, entries: Entries, n_labels: int, radii: Array, windows: Array, correction: Correction
 ) -> PairSums:
     """Count the pairs in each image, plainly and with edge weights."""
-    steps, kind = prepare_radii(radii), CORRECTIONS.index(correction)
-    cells = _Cells(index.axes, entries, _sole_labels(entries, n_labels), safe_reach(index, windows, radii[-1], kind))
-    # Two more labels stand for unlabelled cells and for all cells.
-    shape = (2, n_labels + 2, n_labels + 2, len(radii))
+    n_images = len(windows)
+    radius_table = prepare_radii(radii)
+    correction_code = CORRECTIONS.index(correction)
+    cells = _Cells(
+        axes=index.axes,
+        entries=entries,
+        sole_label=_sole_labels(entries, n_labels),
+        unweighted_reach=unweighted_reach(index, windows, radii[-1], correction_code),
+    )
+    # Two more labels stand for unlabelled cells and, last, for all cells.
+    image_shape = (2, n_labels + 2, n_labels + 2, len(radii))
 
-    def histogram(strips: slice) -> tuple[slice, Array]:
-        images = slice(index.strip_image[strips.start], index.strip_image[strips.stop - 1] + 1)
-        bins = np.zeros((images.stop - images.start, *shape))
-        _bin_strips(index, cells, strips.start, strips.stop, steps, windows, kind, bins)
-        return images, bins
+    def bin_piece(strips: slice) -> tuple[slice, Array]:
+        first_image = index.strip_image[strips.start]
+        last_image = index.strip_image[strips.stop - 1]
+        bins = np.zeros((last_image + 1 - first_image, *image_shape))
+        _bin_strips(index, cells, strips.start, strips.stop, radius_table, windows, correction_code, bins)
+        return slice(first_image, last_image + 1), bins
 
-    # Each piece fills bins of its own, so there are only a few, and only where the cells outweigh the bins.
-    n_cells = index.strip_offsets[-1]
-    n_pieces = np.clip(n_cells // len(windows) // max(2_000 * len(windows), prod(shape) // 50), 1, 8)
-    pieces = weighted_chunks(index.strip_offsets, n_cells // n_pieces + 1)
-    filled = run(histogram, pieces, "Counting pairs")
-    if len(filled) == 1 and len(filled[0][1]) == len(windows):
-        total = filled[0][1]
-    else:
-        total = np.zeros((len(windows), *shape))
-        for images, bins in filled:
-            total[images] += bins
+    pieces = _cut_into_pieces(index, n_images, bins_per_image=prod(image_shape))
+    total = _join_pieces(run(bin_piece, pieces, "Counting pairs"), (n_images, *image_shape))
     _accumulate(total)
-    return PairSums(*total[:, :, :-2, :-2].swapaxes(0, 1), *total[:, :, -1:, -1:].swapaxes(0, 1))
+
+    labels, all_cells = slice(n_labels), slice(-1, None)
+    return PairSums(
+        plain=total[:, _PLAIN, labels, labels],
+        weighted=total[:, _EXTRA, labels, labels],
+        all_plain=total[:, _PLAIN, all_cells, all_cells],
+        all_weighted=total[:, _EXTRA, all_cells, all_cells],
+    )
+
+
+def _cut_into_pieces(index: Index, n_images: int, bins_per_image: int) -> list[slice]:
+    """Cut the strips into tasks. Each needs bins of its own, which pays only for a few large images."""
+    n_cells = index.strip_offsets[-1]
+    cells_per_image = n_cells // n_images
+    smallest_piece = max(_MIN_CELLS_PER_PIECE * n_images, bins_per_image // _MAX_BINS_PER_CELL)
+    n_pieces = np.clip(cells_per_image // smallest_piece, 1, _MAX_PIECES)
+    return weighted_chunks(index.strip_offsets, n_cells // n_pieces + 1)
+
+
+def _join_pieces(pieces: list[tuple[slice, Array]], shape: tuple[int, ...]) -> Array:
+    """Add up the bins that each piece has filled for its own images."""
+    if len(pieces) == 1:
+        _, bins = pieces[0]
+        if bins.shape == shape:
+            return bins
+    total = np.zeros(shape)
+    for images, bins in pieces:
+        total[images] += bins
+    return total
 
 
 @numba.njit(cache=True, nogil=True)
 def _accumulate(bins: Array) -> None:
-    """Turn bins of unordered pairs, and of weights beyond one, into running totals of ordered pairs."""
+    """Turn the bins, in place, into running totals of ordered pairs. The extras become the weighted totals."""
     n_images, _, n_labels, _, n_radii = bins.shape
     for image in range(n_images):
         for a in range(n_labels):
             for b in range(a + 1):
-                count = forth = back = 0.0
+                count = extra_ab = extra_ba = 0.0
                 for r in range(n_radii):
-                    count += bins[image, 0, a, b, r] + bins[image, 0, b, a, r]
-                    forth += bins[image, 1, a, b, r]
-                    back += bins[image, 1, b, a, r]
-                    bins[image, 0, a, b, r] = bins[image, 0, b, a, r] = count
-                    bins[image, 1, a, b, r], bins[image, 1, b, a, r] = count + forth, count + back
+                    # A pair was binned under whichever label was met first, and counts in both directions.
+                    count += bins[image, _PLAIN, a, b, r] + bins[image, _PLAIN, b, a, r]
+                    extra_ab += bins[image, _EXTRA, a, b, r]
+                    extra_ba += bins[image, _EXTRA, b, a, r]
+                    bins[image, _PLAIN, a, b, r] = count
+                    bins[image, _PLAIN, b, a, r] = count
+                    bins[image, _EXTRA, a, b, r] = count + extra_ab
+                    bins[image, _EXTRA, b, a, r] = count + extra_ba
 
 
 @numba.njit(cache=True, nogil=True)
 def _sole_labels(entries: Entries, unlabelled: int) -> Array:
-    labels = np.full(len(entries.offsets) - 1, unlabelled, np.uint16)
+    """Return each cell's one label, or an empty array if any cell has several."""
+    n_cells = len(entries.offsets) - 1
+    labels = np.full(n_cells, unlabelled, np.uint16)
     for entry, cell in enumerate(entries.cell):
         if labels[cell] != unlabelled:
             return labels[:0]
@@ -98,22 +149,29 @@ def _bin_strips(
     index: Index, cells: _Cells, first: int, last: int, radii: Radii, windows: Array, correction: int, bins: Array
 ) -> None:
     """Visit each pair once, from the cell that comes first in search order."""
+    first_image = index.strip_image[first]
     for strip in range(first, last):
         image = index.strip_image[strip]
         start, stop = index.strip_offsets[strip], index.strip_offsets[strip + 1]
+
+        # Pairs with earlier strips have been visited from there.
         runs, reach = nearby_strips(index, strip, radii.values[-1])
         own = 0
-        while runs[own, 0] != start:
+        while runs[own, RUN_START] != start:
             own += 1
-        room = _BATCH + runs[-1, 2] - start
-        near, edgy = empty_pairs(room), empty_pairs(2 * room)
-        plain, extra = bins[image - index.strip_image[first], 0], bins[image - index.strip_image[first], 1]
-        window = (windows[image, 0], windows[image, 1], windows[image, 2], windows[image, 3])
-        _bin_cells(cells, start, stop, runs[own:], reach[own:], radii, window, correction, near, edgy, plain, extra)
+        runs, reach = runs[own:], reach[own:]
+
+        # The cell that fills a batch may overshoot it by all its candidates.
+        room = _PAIRS_PER_BATCH + runs[-1, STRIP_STOP] - start
+        close_pairs = empty_pairs(room)
+        edge_pairs = empty_pairs(2 * room)  # Each direction has its own weight.
+
+        plain = bins[image - first_image, _PLAIN]
+        extra = bins[image - first_image, _EXTRA]
+        window = window_of(windows, image)
+        _bin_cells(cells, start, stop, runs, reach, radii, window, correction, close_pairs, edge_pairs, plain, extra)
 
 
-# Without reference counting, the arrays' pointers stay in registers. Unsigned indices spare the checks for negative
-# ones. Candidates are tested into the bits of a mask, since a branch on each would be mispredicted.
 @numba.njit(cache=True, nogil=True, _nrt=False)
 def _bin_cells(
     cells: _Cells,
@@ -124,71 +182,113 @@ def _bin_cells(
     radii: Radii,
     window: Window,
     correction: int,
-    near: Pairs,
-    edgy: Pairs,
+    close_pairs: Pairs,
+    edge_pairs: Pairs,
     plain: Array,
     extra: Array,
 ) -> None:
-    """List the pairs of a few cells, then take them through each step together, so that every loop is long."""
-    axes, safe, limit = cells.axes, cells.safe, radii.squared[-1]
-    n_near = n_edgy = uint64(0)
+    """List the pairs of a few cells, then take them through each step together, so that every loop is long.
+
+    `close_pairs` is room for all pairs within the largest radius, and `edge_pairs` for those that need a weight.
+    """
+    axes = cells.axes
+    unweighted = cells.unweighted_reach
+    limit = radii.squared[-1]
+    n_close = n_edge = uint64(0)
     for cell in range(uint64(start), uint64(stop)):
-        runs[0, 0] = cell + uint64(1)
-        slide_runs(axes[0], runs, reach, axes[0][cell], axes[0][cell])
+        runs[0, RUN_START] = cell + uint64(1)  # In its own strip, a cell pairs only with later ones.
+        x = axes[0][cell]
+        slide_runs(axes[0], runs, reach, x, x)
         for k in range(len(runs)):
-            for position in range(runs[k, 0], runs[k, 1], PADDING):
-                first, within = uint64(position), uint64(0)
-                for bit in range(uint64(PADDING)):
-                    within |= uint64(squared_distance(axes, cell, first + bit) <= limit) << bit
-                within &= ~uint64(0) >> uint64(max(0, position + PADDING - runs[k, 1]))
-                n_near = append(axes, near, n_near, cell, first, within, False)
+            for position in range(runs[k, RUN_START], runs[k, RUN_STOP], PADDING):
+                # Candidates are tested into the bits of a mask, since a branch on each would be mispredicted.
+                first = uint64(position)
+                within = _mark_within(axes, cell, first, limit)
+                n_past_run = max(0, position + PADDING - runs[k, RUN_STOP])
+                within &= ~uint64(0) >> uint64(n_past_run)
+                n_close = append(axes, close_pairs, n_close, cell, first, within, backwards=False)
+
                 # Two radii from the edges, neither a cell's circle nor a neighbour's leaves the window.
-                if safe[cell] <= 4.001 * limit:
-                    forth = back = uint64(0)
-                    for bit in range(uint64(PADDING)):
-                        squared = squared_distance(axes, cell, first + bit)
-                        forth |= uint64(squared > safe[cell]) << bit
-                        back |= uint64(squared > safe[first + bit]) << bit
-                    n_edgy = append(axes, edgy, n_edgy, cell, first, within & forth, False)
-                    n_edgy = append(axes, edgy, n_edgy, cell, first, within & back, True)
-        if n_near >= _BATCH or cell == stop - 1:
-            find_radii(near, n_near, radii)
-            _add(plain, cells, near, n_near, None)
-            if n_edgy:
-                find_radii(edgy, n_edgy, radii)
-                weigh(axes, edgy, n_edgy, radii.values, window, correction)
-                _add(extra, cells, edgy, n_edgy, edgy.weight)
-            n_near = n_edgy = uint64(0)
+                if unweighted[cell] <= _TWO_RADII_SQUARED * limit:
+                    from_cell, from_other = _mark_weighted(axes, cell, first, unweighted)
+                    n_edge = append(axes, edge_pairs, n_edge, cell, first, within & from_cell, backwards=False)
+                    n_edge = append(axes, edge_pairs, n_edge, cell, first, within & from_other, backwards=True)
+
+        if n_close >= _PAIRS_PER_BATCH or cell == stop - 1:
+            find_radii(close_pairs, n_close, radii)
+            _add_to_bins(plain, cells, close_pairs, n_close, None)
+            if n_edge:
+                find_radii(edge_pairs, n_edge, radii)
+                write_extra_weights(axes, edge_pairs, n_edge, radii.values, window, correction)
+                _add_to_bins(extra, cells, edge_pairs, n_edge, edge_pairs.weight)
+            n_close = n_edge = uint64(0)
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _mark_within(axes: tuple[Array, ...], cell: Any, first: Any, limit: float) -> Any:
+    """Return a mask of the `PADDING` cells from `first` on: those within a squared distance of `cell`."""
+    mask = uint64(0)
+    for bit in range(uint64(PADDING)):
+        squared = squared_distance(axes, cell, first + bit)
+        mask |= uint64(squared <= limit) << bit
+    return mask
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _mark_weighted(axes: tuple[Array, ...], cell: Any, first: Any, unweighted: Array) -> tuple[Any, Any]:
+    """Return two such masks: the pairs that need a weight with `cell` as the centre, and with the other as it."""
+    from_cell = from_other = uint64(0)
+    for bit in range(uint64(PADDING)):
+        squared = squared_distance(axes, cell, first + bit)
+        from_cell |= uint64(squared > unweighted[cell]) << bit
+        from_other |= uint64(squared > unweighted[first + bit]) << bit
+    return from_cell, from_other
 
 
 @numba.njit(cache=True, nogil=True, _nrt=False)
-def _add(bins: Array, cells: _Cells, pairs: Pairs, n: int, weights: Array | None) -> None:
-    """Add pairs to the bins of all cells, and of each combination of their labels."""
-    (offsets, _, label), sole = cells.entries, cells.sole_label
-    flat, per_other, per_center = bins.flat, uint64(bins.shape[2]), uint64(bins.shape[1] * bins.shape[2])
-    everyone = uint64(bins.size - bins.shape[2])
+def _add_to_bins(bins: Array, cells: _Cells, pairs: Pairs, n: int, weights: Array | None) -> None:
+    """Add pairs to the bins of all cells, and of each combination of their labels.
+
+    numba compiles a version without `weights`, so the tests for None cost nothing.
+    """
+    _, n_labels, n_radii = bins.shape
+    flat = bins.flat
+    center_stride = uint64(n_labels * n_radii)
+    other_stride = uint64(n_radii)
+
+    all_cells = uint64(bins.size - n_radii)
     for pair in range(n):
-        flat[everyone + pairs.radius[pair]] += 1.0 if weights is None else weights[pair]
-    if len(sole):
+        flat[all_cells + pairs.radius[pair]] += 1.0 if weights is None else weights[pair]
+
+    sole_label = cells.sole_label
+    if len(sole_label):
+        # The bins may outgrow the cache, so all are sent for before any is written.
         for pair in range(n):
-            place = sole[pairs.center[pair]] * per_center + sole[pairs.other[pair]] * per_other + pairs.radius[pair]
+            center_label = sole_label[pairs.center[pair]]
+            other_label = sole_label[pairs.other[pair]]
+            place = center_label * center_stride + other_label * other_stride + pairs.radius[pair]
             pairs.place[pair] = place
             prefetch(bins, place)
         for pair in range(n):
             flat[pairs.place[pair]] += 1.0 if weights is None else weights[pair]
         return
-    # With overlapping labels, a centre's run of pairs is added once for each of its labels.
+
+    # With overlapping labels, the consecutive pairs of one centre are added once for each of its labels.
+    offsets, _, label = cells.entries
     start = uint64(0)
     while start < n:
-        center, stop = pairs.center[start], start + uint64(1)
+        center = pairs.center[start]
+        stop = start + uint64(1)
         while stop < n and pairs.center[stop] == center:
             stop += uint64(1)
-        for own in range(offsets[center], offsets[center + uint64(1)]):
-            row = label[own] * per_center
+        for center_entry in range(offsets[center], offsets[center + uint64(1)]):
+            row = label[center_entry] * center_stride
             for pair in range(start, stop):
-                other, place = pairs.other[pair], row + pairs.radius[pair]
-                entry, end = uint64(offsets[other]), uint64(offsets[other + uint64(1)])
-                while entry < end:
-                    flat[place + label[entry] * per_other] += 1.0 if weights is None else weights[pair]
+                other = pairs.other[pair]
+                place = row + pairs.radius[pair]
+                entry = uint64(offsets[other])
+                entry_stop = uint64(offsets[other + uint64(1)])
+                while entry < entry_stop:
+                    flat[place + label[entry] * other_stride] += 1.0 if weights is None else weights[pair]
                     entry += uint64(1)
         start = stop

@@ -31,12 +31,15 @@ MIN_CELLS = 2
 _CELLS_PER_BATCH = 50_000
 _BINS_PER_BATCH = 300_000
 _TISSUE_RADIUS = 40.0
+"""In µm."""
 
 
 def tissue_areas(coordinates: Array, image: Array, n_images: int) -> Array:
     """Return the µm² of tissue that each cell stands for: a disc around it, shared among the cells in that disc."""
-    neighbors = count_neighbors(coordinates, image, n_images, one_group(len(image)), np.array([_TISSUE_RADIUS]))
-    return np.pi * _TISSUE_RADIUS**2 / (neighbors.ravel() + 1)
+    all_cells = one_group(len(image))
+    n_neighbors = count_neighbors(coordinates, image, n_images, all_cells, np.array([_TISSUE_RADIUS]))
+    disc_area = np.pi * _TISSUE_RADIUS**2
+    return disc_area / (n_neighbors.ravel() + 1)
 
 
 @numba.njit(cache=True, nogil=True)
@@ -52,26 +55,45 @@ def _overlaps(part: Array, n_parts: int, offsets: Array, labels: Array, n_labels
 
 @dataclass(frozen=True)
 class RegionSums:
-    """Cells in regions. Each sum is computed when first asked for, with the regions on axis 0."""
+    """Cells in regions. Each sum is computed when first asked for, with the regions on axis 0.
+
+    The private sums have the parts on axis 0 instead, and `_pool` adds them up.
+    """
 
     coordinates: Array
     members: sparse.csr_array
+    """Cells × labels."""
     part: Array
     """Each cell's part, or -1."""
     region: Array
     """Each part's region, in ascending order."""
     windows: Array
+    """Each part's window."""
     radii: Array
     correction: Correction = "none"
     per_cell: Mapping[str, Array | sparse.csr_array] = field(default_factory=dict)
     """Anything else that a statistic needs of each cell."""
 
+    @property
+    def _n_parts(self) -> int:
+        return len(self.region)
+
+    @property
+    def _n_regions(self) -> int:
+        return self.region[-1] + 1
+
+    @property
+    def _n_labels(self) -> int:
+        return self.members.shape[1]
+
     def map(self, statistic: Callable[["RegionSums"], Result], description: str) -> list[Result]:
         """Apply a statistic to a few regions at a time, which bounds the memory and fills the cores."""
-        cells = group_rows(self.part, len(self.region))
-        first_part = np.searchsorted(self.region, np.arange(self.region[-1] + 2))
-        bins = (self.members.shape[1] + 2) ** 2 * len(self.radii)
-        cost = cells.offsets[first_part] + first_part * (bins * _CELLS_PER_BATCH // _BINS_PER_BATCH)
+        cells = group_rows(self.part, self._n_parts)
+        first_part = np.searchsorted(self.region, np.arange(self._n_regions + 1))
+        # A batch is filled by its cells and by its parts' bins of pairs, so the bins are priced in cells.
+        bins_per_part = (self._n_labels + 2) ** 2 * len(self.radii)
+        cost_per_part = bins_per_part * _CELLS_PER_BATCH // _BINS_PER_BATCH
+        running_cost = cells.offsets[first_part] + first_part * cost_per_part
 
         def apply(regions: slice) -> Result:
             first, last = first_part[regions.start], first_part[regions.stop]
@@ -87,27 +109,35 @@ class RegionSums:
             )
             return statistic(batch)
 
-        return run(apply, tapered_chunks(cost, _CELLS_PER_BATCH), description)
+        return run(apply, tapered_chunks(running_cost, _CELLS_PER_BATCH), description)
 
     def _pool(self, by_part: Array) -> Array:
-        if len(self.region) == self.region[-1] + 1:
+        """Add up each region's parts."""
+        if self._n_parts == self._n_regions:
             return by_part
-        return np.add.reduceat(by_part, np.searchsorted(self.region, np.arange(self.region[-1] + 1)))
+        first_part = np.searchsorted(self.region, np.arange(self._n_regions))
+        return np.add.reduceat(by_part, first_part)
 
     def total(self, values: Array) -> Array:
         """Sum a value of each cell."""
-        return self._pool(group_sums(values, self.part, len(self.region)))
+        return self._pool(self._by_part(values))
+
+    def _by_part(self, values: Array) -> Array:
+        return group_sums(values, self.part, self._n_parts)
 
     def _by_label(self, members: sparse.csr_array, values: Array) -> Array:
         """Return parts × labels × columns: the sum of `values` over each label's cells."""
-        n_labels = members.shape[1]
-        slot = np.repeat(self.part.astype(np.int64), np.diff(members.indptr)) * n_labels + members.indices
-        shape = (len(self.part), len(self.region) * n_labels)
-        sums = sparse.csr_array((np.ones(len(slot)), slot, members.indptr), shape=shape).T @ values
-        return sums.reshape(len(self.region), n_labels, -1)
+        n_cells, n_labels = members.shape
+        # Give each part its own copy of the labels, and one product makes all the sums.
+        labels_per_cell = np.diff(members.indptr)
+        column = np.repeat(self.part.astype(np.int64), labels_per_cell) * n_labels + members.indices
+        shape = (n_cells, self._n_parts * n_labels)
+        in_part = sparse.csr_array((np.ones(len(column)), column, members.indptr), shape=shape)
+        sums = in_part.T @ values
+        return sums.reshape(self._n_parts, n_labels, -1)
 
     def _overlap(self, members: sparse.csr_array) -> Array:
-        return _overlaps(self.part, len(self.region), members.indptr, members.indices, members.shape[1])
+        return _overlaps(self.part, self._n_parts, members.indptr, members.indices, members.shape[1])
 
     def overlap(self, members: sparse.csr_array) -> Array:
         """Count the cells that have both of two labels. The diagonal counts each label."""
@@ -115,27 +145,38 @@ class RegionSums:
 
     def tally(self, members: sparse.csr_array) -> Array:
         """Count the cells of each label."""
-        return self._pool(self._by_label(members, np.ones(len(self.part)))[..., 0])
+        counts = self._by_label(members, np.ones(len(self.part)))
+        return self._pool(counts[..., 0])
+
+    # From here on, sums broadcast to regions (or parts) × centres × neighbours × radii.
 
     @cached_property
     def _n(self) -> Array:
-        return np.bincount(self.part, minlength=len(self.region)).astype(np.float64)[:, None, None, None]
+        n_cells = np.bincount(self.part, minlength=self._n_parts)
+        return n_cells.astype(np.float64)[:, None, None, None]
 
     @cached_property
-    def _both(self) -> Array:
+    def _n_both(self) -> Array:
+        """The number of cells that are both A and B."""
         return self._overlap(self.members)[..., None]
 
     @cached_property
     def _n_a(self) -> Array:
-        return np.einsum("paar->par", self._both)[:, :, None]
+        diagonal = np.einsum("paar->par", self._n_both)
+        return diagonal[:, :, None]
+
+    @property
+    def _n_b(self) -> Array:
+        return self._n_a.swapaxes(1, 2)
 
     @cached_property
-    def _possible(self) -> Array:
-        return self._n_a * self._n_a.swapaxes(1, 2) - self._both
+    def _possible_pairs(self) -> Array:
+        """The ordered pairs from A to B at any distance. A cell is not paired with itself."""
+        return self._n_a * self._n_b - self._n_both
 
     @cached_property
     def _index(self) -> Index:
-        return build_index(self.coordinates, self.part, len(self.region))
+        return build_index(self.coordinates, self.part, self._n_parts)
 
     @cached_property
     def _entries(self) -> Entries:
@@ -143,9 +184,7 @@ class RegionSums:
 
     @cached_property
     def _pairs(self) -> PairSums:
-        return sum_pairs(self._index, self._entries, self.members.shape[1], self.radii, self.windows, self.correction)
-
-    # From here on, arrays broadcast to regions × centres × neighbours × radii.
+        return sum_pairs(self._index, self._entries, self._n_labels, self.radii, self.windows, self.correction)
 
     @property
     def n(self) -> Array:
@@ -165,7 +204,8 @@ class RegionSums:
     @cached_property
     def enough(self) -> Array:
         """One where both labels have enough cells, and otherwise NaN."""
-        return np.where((self.n_center >= MIN_CELLS) & (self.n_neighbor >= MIN_CELLS), 1, np.nan)
+        is_enough = (self.n_center >= MIN_CELLS) & (self.n_neighbor >= MIN_CELLS)
+        return np.where(is_enough, 1, np.nan)
 
     @property
     def pairs(self) -> Array:
@@ -175,46 +215,60 @@ class RegionSums:
     @property
     def expected(self) -> Array:
         """The mean of S under random labelling within each part."""
-        return self._pool(expected_pairs(self._n, self._pairs.all_plain, self._possible))
+        return self._pool(expected_pairs(self._n, self._pairs.all_plain, self._possible_pairs))
 
     @property
     def variance(self) -> Array:
         """The variance of S under random labelling within each part."""
-        degrees = count_neighbors(self.coordinates, self.part, len(self.region), one_group(len(self.part)), self.radii)[
-            ..., 0
-        ]
-        squared = group_sums(degrees.astype(np.float64) ** 2, self.part, len(self.region))[:, None, None]
-        n_a, all_pairs = self._n_a, self._pairs.all_plain
-        return self._pool(pair_variance(self._n, all_pairs, squared, n_a, n_a.swapaxes(1, 2), self._both))
+        all_cells = one_group(len(self.part))
+        degrees = count_neighbors(self.coordinates, self.part, self._n_parts, all_cells, self.radii)[..., 0]
+        squared_degrees = self._by_part(degrees.astype(np.float64) ** 2)[:, None, None]
+        by_part = pair_variance(self._n, self._pairs.all_plain, squared_degrees, self._n_a, self._n_b, self._n_both)
+        return self._pool(by_part)
 
     @property
     def nearest(self) -> Array:
         """The mean distance from a centre to the nearest neighbour."""
-        distances = nearest_distances(self._index, self._entries, self.members.shape[1], len(self.part))
-        sums = self._by_label(self.members, np.nan_to_num(distances, copy=False))[..., None]
+        distances = nearest_distances(self._index, self._entries, self._n_labels, len(self.part))
+        np.nan_to_num(distances, copy=False)
+        sums = self._by_label(self.members, distances)[..., None]
         # The centres that have such a neighbour: all, except where the only one is the centre itself.
-        n_b = self._n_a.swapaxes(1, 2)
-        return ratio(self._pool(sums), self._pool(self._n_a * (n_b > 0) - self._both * (n_b == 1)))
+        n_centers = self._n_a * (self._n_b > 0) - self._n_both * (self._n_b == 1)
+        return ratio(self._pool(sums), self._pool(n_centers))
 
     @cached_property
     def ripley(self) -> tuple[Array, Array]:
-        """K, and K of all cells, which is its mean under random labelling. Parts are pooled as a ratio of sums."""
+        """K, and K of all cells, which is its mean under random labelling.
+
+        In one part, K is the edge-weighted pairs over the possible pairs per unit of area (Ripley, 1977). Parts are
+        pooled as a ratio of sums, and each counts only at radii up to half its shorter side.
+        """
         lengths = sides(self.windows)[:, :, None, None, None]
-        per_area = ratio(self.radii <= lengths.min(axis=1) / 2, lengths.prod(axis=1), 0)
-        possible, all_possible = self._possible, self._n * (self._n - 1)
+        radius_fits = self.radii <= lengths.min(axis=1) / 2
+        per_area = ratio(radius_fits, lengths.prod(axis=1), 0)
+
         if self.correction == "border":
             # Only cells at least the radius from the edge are centres.
-            inner = edge_distances(self.coordinates, self.windows[self.part])[:, None] >= self.radii
-            possible = self._by_label(self.members, inner)[:, :, None] * self._n_a.swapaxes(1, 2)
-            all_possible = group_sums(inner, self.part, len(self.region))[:, None, None] * self._n
+            to_edge = edge_distances(self.coordinates, self.windows[self.part])
+            is_center = to_edge[:, None] >= self.radii
+            possible = self._by_label(self.members, is_center)[:, :, None] * self._n_b
+            all_possible = self._by_part(is_center)[:, None, None] * self._n
+        else:
+            possible = self._possible_pairs
+            all_possible = self._n * (self._n - 1)
+
         weighted = self._pairs.weighted
-        null = ratio(self._pairs.all_weighted, all_possible * per_area)
-        if len(self.region) == self.region[-1] + 1:
-            return weighted * ratio(self.enough, possible) * ratio(1.0, per_area), null
-        weights = possible * per_area
-        total = self._pool(weights) * self.enough
-        pooled_null = ratio(self._pool(weights * np.nan_to_num(null)), total)
-        return ratio(self._pool(weighted * (per_area > 0)), total), pooled_null
+        k_null = ratio(self._pairs.all_weighted, all_possible * per_area)
+        if self._n_parts == self._n_regions:
+            k = weighted * ratio(self.enough, possible) * ratio(1.0, per_area)
+            return k, k_null
+
+        # A ratio of sums is the parts' mean K, weighted by their denominators. The null takes the same weights.
+        denominators = possible * per_area
+        total = self._pool(denominators) * self.enough
+        k = ratio(self._pool(weighted * (per_area > 0)), total)
+        pooled_null = ratio(self._pool(denominators * np.nan_to_num(k_null)), total)
+        return k, pooled_null
 
 
 def ripley_l(k: Array) -> Array:
@@ -224,4 +278,5 @@ def ripley_l(k: Array) -> Array:
 
 def delta_l(k: Array, k_null: Array) -> Array:
     """Return L − L_null to first order. Being linear in K, it has no bias for rare labels, as the plain one has."""
+    # K = πL², so dL / dK = 1 / (2πL).
     return ratio(k - k_null, 2 * np.pi * ripley_l(k_null))

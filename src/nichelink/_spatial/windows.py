@@ -6,30 +6,50 @@ import pandas as pd
 
 from nichelink._utils.types import Array
 
+Window = tuple[float, float, float, float]
+
+X_MIN, X_MAX, Y_MIN, Y_MAX = range(4)
+_MINIMA = slice(X_MIN, None, 2)
+_MAXIMA = slice(X_MAX, None, 2)
+
+_MAX_SQUARES = 2**62
+"""Every square of every image is numbered in int64, even the empty ones."""
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def window_of(windows: Array, image: int) -> Window:
+    """Return one window as a tuple, which a kernel can keep in registers."""
+    return windows[image, X_MIN], windows[image, X_MAX], windows[image, Y_MIN], windows[image, Y_MAX]
+
 
 @numba.njit(cache=True, nogil=True)
 def bounding_boxes(coordinates: Array, group: Array, n_groups: int) -> Array:
     """Return the window around each group's cells."""
     boxes = np.empty((n_groups, 4))
     for g in range(n_groups):
-        boxes[g, 0], boxes[g, 1], boxes[g, 2], boxes[g, 3] = np.inf, -np.inf, np.inf, -np.inf
+        boxes[g, X_MIN] = boxes[g, Y_MIN] = np.inf
+        boxes[g, X_MAX] = boxes[g, Y_MAX] = -np.inf
     for cell, g in enumerate(group):
         if g >= 0:
-            for axis in range(2):
-                boxes[g, 2 * axis] = min(boxes[g, 2 * axis], coordinates[cell, axis])
-                boxes[g, 2 * axis + 1] = max(boxes[g, 2 * axis + 1], coordinates[cell, axis])
+            x, y = coordinates[cell, 0], coordinates[cell, 1]
+            boxes[g, X_MIN] = min(boxes[g, X_MIN], x)
+            boxes[g, X_MAX] = max(boxes[g, X_MAX], x)
+            boxes[g, Y_MIN] = min(boxes[g, Y_MIN], y)
+            boxes[g, Y_MAX] = max(boxes[g, Y_MAX], y)
     return boxes
 
 
 def sides(windows: Array) -> Array:
     """Return each window's width and height."""
-    return windows[:, 1::2] - windows[:, ::2]
+    return windows[:, _MAXIMA] - windows[:, _MINIMA]
 
 
 def edge_distances(coordinates: Array, windows: Array) -> Array:
     """Return each cell's distance to the nearest edge of its own window."""
     x, y = coordinates[:, 0], coordinates[:, 1]
-    return np.minimum.reduce([x - windows[:, 0], windows[:, 1] - x, y - windows[:, 2], windows[:, 3] - y])
+    along_x = np.minimum(x - windows[:, X_MIN], windows[:, X_MAX] - x)
+    along_y = np.minimum(y - windows[:, Y_MIN], windows[:, Y_MAX] - y)
+    return np.minimum(along_x, along_y)
 
 
 def tile_grid(
@@ -39,30 +59,41 @@ def tile_grid(
 
     Returns
     -------
-    Each cell's tile or -1, each tile's image, column and row, and each tile's square cut to the image's box.
+    tile
+        Each cell's tile, or -1 if its square has under `min_cells` cells.
+    places
+        Each tile's image, column and row.
+    windows
+        Each tile's square, cut to the image's box.
     """
     boxes = bounding_boxes(coordinates, image, n_images)
-    shape = np.maximum(1, np.ceil(sides(boxes) / size))
-    if shape.prod(axis=1).sum() > 2**62:
+    grid_shape = np.maximum(1, np.ceil(sides(boxes) / size))
+    if grid_shape.prod(axis=1).sum() > _MAX_SQUARES:
         raise ValueError(
             f"Tiles of {size:g} µm are too small for images this wide. Check the unit, and for stray cells."
         )
-    shape = shape.astype(np.int64)
-    first = np.append(0, shape.prod(axis=1).cumsum())
-    square = first[image]
-    for axis, stride in ((0, 1), (1, shape[image, 0])):
+    n_columns, n_rows = grid_shape.astype(np.int64).T
+
+    def grid_position(values: Array, origin: Array, n_steps: Array) -> Array:
+        steps = ((values - origin[image]) / size).astype(np.int64)
         # A cell on the far edge belongs to the last tile, instead of starting another.
-        steps = ((coordinates[:, axis] - boxes[image, 2 * axis]) / size).astype(np.int64)
-        square += stride * np.minimum(steps, shape[image, axis] - 1)
-    codes, squares = pd.factorize(square, sort=True)
-    kept = np.bincount(codes) >= min_cells
-    tile_image = np.searchsorted(first, squares[kept], side="right") - 1
-    row, column = np.divmod(squares[kept] - first[tile_image], shape[tile_image, 0])
+        return np.minimum(steps, n_steps[image] - 1)
+
+    # Squares are numbered row by row, and image after image.
+    first_square = np.append(0, np.cumsum(n_columns * n_rows))
+    square = first_square[image]
+    square += grid_position(coordinates[:, 0], boxes[:, X_MIN], n_columns)
+    square += grid_position(coordinates[:, 1], boxes[:, Y_MIN], n_rows) * n_columns[image]
+
+    codes, occupied = pd.factorize(square, sort=True)
+    is_tile = np.bincount(codes) >= min_cells
+    tile_of_code = np.where(is_tile, np.cumsum(is_tile) - 1, -1).astype(np.int32)
+
+    tile_square = occupied[is_tile]
+    tile_image = np.searchsorted(first_square, tile_square, side="right") - 1
+    row, column = np.divmod(tile_square - first_square[tile_image], n_columns[tile_image])
+
     windows = boxes[tile_image]
-    windows[:, ::2] += size * np.column_stack([column, row])
-    windows[:, 1::2] = np.minimum(windows[:, 1::2], windows[:, ::2] + size)
-    return (
-        np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32)[codes],
-        np.column_stack([tile_image, column, row]),
-        windows,
-    )
+    windows[:, _MINIMA] += size * np.column_stack([column, row])
+    windows[:, _MAXIMA] = np.minimum(windows[:, _MAXIMA], windows[:, _MINIMA] + size)
+    return tile_of_code[codes], np.column_stack([tile_image, column, row]), windows

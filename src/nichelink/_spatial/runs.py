@@ -1,0 +1,108 @@
+"""The candidates for a cell's neighbours: one run of cells in each nearby strip of an index.
+
+Strips are sorted by x. So as a kernel moves along one strip, the runs in the others only ever slide forward.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from numpy import uint64
+
+from nichelink._spatial.index import Y_HIGH, Y_LOW, Z_HIGH, Z_LOW, Index
+from nichelink._utils.types import Array
+
+# The columns of a table of runs: the run's cells, the end of the strip that it slides along, and that strip's number.
+RUN_START, RUN_STOP, STRIP_STOP, STRIP = range(4)
+
+_SLACK = 1e-12
+"""The share of a squared radius that covers rounding. Only `squared_distance` decides a close case."""
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def squared_distance(axes: tuple[Array, ...], i: Any, j: Any) -> float:
+    """Return the squared distance that decides, against the squared radius, whether two cells are neighbours."""
+    dx = axes[0][i] - axes[0][j]
+    dy = axes[1][i] - axes[1][j]
+    dz = axes[-1][i] - axes[-1][j] if len(axes) == 3 else 0.0
+    return dx * dx + dy * dy + dz * dz
+
+
+@numba.njit(cache=True, nogil=True, _nrt=False)
+def squared_strip_gap(index: Index, strip: int, other: int) -> float:
+    """Return the squared distance between two strips."""
+    bounds = index.strip_bounds
+    dy = max(0.0, bounds[other, Y_LOW] - bounds[strip, Y_HIGH], bounds[strip, Y_LOW] - bounds[other, Y_HIGH])
+    dz = max(0.0, bounds[other, Z_LOW] - bounds[strip, Z_HIGH], bounds[strip, Z_LOW] - bounds[other, Z_HIGH])
+    return dy * dy + dz * dz
+
+
+@numba.njit(cache=True, nogil=True)
+def nearby_strips(index: Index, strip: int, radius: float) -> tuple[Array, Array]:
+    """Find the strips that may hold neighbours of a strip's cells.
+
+    Returns
+    -------
+    runs
+        Per strip: an empty run at its start.
+    reach
+        Per strip: how far along x a neighbour can be.
+    """
+    image = index.strip_image[strip]
+    first, last = index.image_offsets[image], index.image_offsets[image + 1]
+    runs = np.empty((last - first, 4), np.int64)
+    reach = np.empty(last - first)
+    n = 0
+    for other in range(first, last):
+        # Pythagoras: what the gap between the strips leaves of the radius.
+        squared_reach = radius * radius * (1 + _SLACK) - squared_strip_gap(index, strip, other)
+        if squared_reach >= 0:
+            runs[n, RUN_START] = index.strip_offsets[other]
+            runs[n, RUN_STOP] = index.strip_offsets[other]
+            runs[n, STRIP_STOP] = index.strip_offsets[other + 1]
+            runs[n, STRIP] = other
+            reach[n] = np.sqrt(squared_reach)
+            n += 1
+    return runs[:n], reach[:n]
+
+
+@numba.njit(cache=True, nogil=True, _nrt=False)
+def slide_runs(x: Array, runs: Array, reach: Array, low: float, high: float) -> None:
+    """Move each run forward to cover the cells within reach of the x range from `low` to `high`."""
+    for k in range(len(runs)):
+        start, stop = runs[k, RUN_START], runs[k, RUN_STOP]
+        strip_stop = runs[k, STRIP_STOP]
+        while start < strip_stop and low - x[uint64(start)] > reach[k]:
+            start += 1
+        stop = max(start, stop)
+        while stop < strip_stop and x[uint64(stop)] - high <= reach[k]:
+            stop += 1
+        runs[k, RUN_START], runs[k, RUN_STOP] = start, stop
+
+
+@numba.njit(cache=True, nogil=True, _nrt=False)
+def inner_run(index: Index, strip: int, run: Array, low: float, high: float, radius: float) -> tuple[int, int]:
+    """Return the part of a run that is within the radius of every cell of a strip with x from `low` to `high`."""
+    x = index.axes[0]
+    nothing = (run[RUN_STOP], run[RUN_STOP])
+
+    # What the strips' farthest sides leave of the radius. It must span half the x range at least.
+    own = index.strip_bounds[strip]
+    other = index.strip_bounds[run[STRIP]]
+    dy = max(other[Y_HIGH] - own[Y_LOW], own[Y_HIGH] - other[Y_LOW])
+    dz = max(other[Z_HIGH] - own[Z_LOW], own[Z_HIGH] - other[Z_LOW])
+    squared_reach = radius * radius * (1 - _SLACK) - dy * dy - dz * dz
+    if 4 * squared_reach <= (high - low) ** 2:
+        return nothing
+    reach = np.sqrt(squared_reach)
+
+    # Bisect for both ends at once by halving one length, which compiles to no branches.
+    start = stop = run[RUN_START]
+    length = run[RUN_STOP] - run[RUN_START]
+    while length > 1:
+        half = length // 2
+        start += half * (high - x[uint64(start + half - 1)] > reach)
+        stop += half * (x[uint64(stop + half - 1)] - low <= reach)
+        length -= half
+    # Each is now the boundary or one short of it, so these ends are safe.
+    return (start + 1, stop) if start < stop else nothing
