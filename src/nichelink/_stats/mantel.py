@@ -1,9 +1,24 @@
-"""The exact mean and variance of a pair count, when labels are dealt to the cells at random (Mantel, 1967)."""
+"""The exact mean and variance of a pair count, when labels are dealt to the cells at random.
+
+The count is S = Σ w_ij m_ij over ordered pairs of distinct cells. w_ij is one for neighbours. m_ij is
+(a_i b_j + a_j b_i) / 2, where a and b mark the cells of the labels A and B. Dealing the labels permutes m against w,
+so the moments of S follow from three sums of each: the total, the sum of squares, and the sum of squared row sums.
+
+References
+----------
+Mantel (1967), The detection of disease clustering and a generalized regression approach, Cancer Research 27:209.
+"""
 
 import numpy as np
 
 from nichelink._utils.groups import ratio
 from nichelink._utils.types import Array
+
+_ROUNDING = 1e-13
+"""A variance below this share of the second moment is zero."""
+
+_PAIRS_IF_NONE = 0.5
+_MIN_EXPECTED_PAIRS = 10
 
 
 def expected_pairs(n: Array, all_pairs: Array, possible: Array) -> Array:
@@ -14,26 +29,34 @@ def expected_pairs(n: Array, all_pairs: Array, possible: Array) -> Array:
 def pair_variance(n: Array, all_pairs: Array, squared_degrees: Array, n_a: Array, n_b: Array, both: Array) -> Array:
     """Return the variance. `squared_degrees` sums each cell's number of neighbours, squared, and `both` is n_A∩B."""
     only_a, only_b = n_a - both, n_b - both
-    # The same three sums as for the neighbours, over the symmetric matrix (a_i b_j + a_j b_i) / 2.
-    mixed = both * (only_a + only_b) + only_a * only_b
-    total, squares = both * (both - 1) + mixed, both * (both - 1) + mixed / 2
-    rows = both * (both - 1 + (only_a + only_b) / 2) ** 2 + (only_a * n_b**2 + only_b * n_a**2) / 4
 
-    # Two pairs share both cells, one, or none.
-    two, three = n * (n - 1), n * (n - 1) * (n - 2)
-    second_moment = (
-        ratio(2 * all_pairs * squares, two, 0)
-        + ratio(4 * (squared_degrees - all_pairs) * (rows - squares), three, 0)
-        + ratio(
-            (all_pairs**2 + 2 * all_pairs - 4 * squared_degrees) * (total**2 + 2 * squares - 4 * rows),
-            three * (n - 3),
-            0,
-        )
-    )
+    # The three sums of m. It is one between two cells that have both labels, and a half for any other A with a B.
+    n_ones = both * (both - 1)
+    half_total = both * (only_a + only_b) + only_a * only_b
+    total = n_ones + half_total
+    squares = n_ones + half_total / 2
+    # A row sums to n_B / 2 for a cell that is only A, and to n_A / 2 for one that is only B.
+    row_of_both = both - 1 + (only_a + only_b) / 2
+    squared_rows = both * row_of_both**2 + (only_a * n_b**2 + only_b * n_a**2) / 4
+
+    # S² sums over two pairs, which span two, three or four cells. Each kind adds its sum in w times its sum in m, over
+    # the number of ways to draw that many cells.
+    draws_of_two = n * (n - 1)
+    draws_of_three = draws_of_two * (n - 2)
+    draws_of_four = draws_of_three * (n - 3)
+    same_pair = ratio(2 * all_pairs * squares, draws_of_two, 0)
+    one_shared = ratio(4 * (squared_degrees - all_pairs) * (squared_rows - squares), draws_of_three, 0)
+    disjoint_in_w = all_pairs**2 + 2 * all_pairs - 4 * squared_degrees
+    disjoint_in_m = total**2 + 2 * squares - 4 * squared_rows
+    none_shared = ratio(disjoint_in_w * disjoint_in_m, draws_of_four, 0)
+
+    second_moment = same_pair + one_shared + none_shared
     variance = second_moment - expected_pairs(n, all_pairs, total) ** 2
-    return np.where(variance > 1e-13 * second_moment, variance, 0)
+    return np.where(variance > _ROUNDING * second_moment, variance, 0)
 
 
 def enrichment(observed: Array, expected: Array) -> Array:
     """Return log2 of observed over expected pairs. No pair counts as half of one, and under 10 expected is NaN."""
-    return np.log2(ratio(np.maximum(observed, 0.5), np.where(expected >= 10, expected, 0)))
+    observed = np.maximum(observed, _PAIRS_IF_NONE)
+    expected = np.where(expected >= _MIN_EXPECTED_PAIRS, expected, 0)
+    return np.log2(ratio(observed, expected))

@@ -3,6 +3,12 @@
 OPLS with k orthogonal components predicts exactly as PLS with k + 1 components, and that equals k + 1 steps of
 conjugate gradients on the normal equations. Those steps need only cross-products, which add up over patients. So a
 fold or a permutation is a choice of weights for the patients, and never touches the rows again.
+
+References
+----------
+Trygg and Wold (2002), Orthogonal projections to latent structures (O-PLS), Journal of Chemometrics 16:119.
+Phatak and de Hoog (2002), Exploiting the connection between PLS, Lanczos methods and conjugate gradients, Journal of
+Chemometrics 16:361.
 """
 
 from collections.abc import Callable
@@ -15,8 +21,20 @@ from nichelink._utils.types import Array
 
 Operator = Callable[[Array], Array]
 
-_VALUES_PER_BATCH = 1_000_000
+_ONE = 0
+"""The position of the column of ones in `PatientSums.columns`."""
+
+_CONVERGED_BELOW = 1e-20
+"""The squared residual, as a share of the first one."""
+_CONSTANT_BELOW = 1e-12
+"""A feature's sum of squares about its mean, as a share of that about zero."""
+
+_TYPICAL_STEPS = 4
 _MAX_GRAM_VALUES = 50_000_000
+_VALUES_PER_BATCH = 1_000_000
+# One pass over the rows should serve this many fits, as far as the larger limit on memory allows.
+_FITS_PER_PASS = 40
+_MAX_VALUES_PER_PASS = 40_000_000
 
 
 def conjugate_gradients(covariance: Operator, target: Array, n_steps: int) -> tuple[Array, Array, Array]:
@@ -26,19 +44,28 @@ def conjugate_gradients(covariance: Operator, target: Array, n_steps: int) -> tu
     -------
     beta, the part of `target` that it leaves unexplained, and the number of steps before nothing was left.
     """
-    beta, residual, direction = np.zeros_like(target), target, target
-    size = np.vecdot(residual, residual)
-    negligible = 1e-20 * size
-    steps = np.zeros(len(target), int)
+    beta = np.zeros_like(target)
+    residual = direction = target
+    residual_squares = np.vecdot(residual, residual)
+    negligible = _CONVERGED_BELOW * residual_squares
+    steps_taken = np.zeros(len(target), int)
     for _ in range(n_steps):
-        active = size > negligible
-        image = covariance(direction)
-        length = ratio(size * active, np.vecdot(direction, image), 0)[:, None]
-        beta, residual = beta + length * direction, residual - length * image
-        previous, size = size, np.vecdot(residual, residual)
-        direction = residual + ratio(size * active, previous, 0)[:, None] * direction
-        steps += active
-    return beta, residual, steps
+        # A row that has converged stays where it is, with steps of length zero.
+        active = residual_squares > negligible
+        steps_taken += active
+
+        # Go to the least squared error along the direction.
+        product = covariance(direction)
+        length = ratio(residual_squares * active, np.vecdot(direction, product), 0)[:, None]
+        beta = beta + length * direction
+        residual = residual - length * product
+
+        # Follow the new residual, with enough of the last direction that no earlier step is undone.
+        previous_squares = residual_squares
+        residual_squares = np.vecdot(residual, residual)
+        carried = ratio(residual_squares * active, previous_squares, 0)[:, None]
+        direction = residual + carried * direction
+    return beta, residual, steps_taken
 
 
 def balance(share: Array, r2: Array) -> tuple[Array, Array]:
@@ -47,14 +74,23 @@ def balance(share: Array, r2: Array) -> tuple[Array, Array]:
     A regression's predictions lean towards the commoner class. After this, the classes' means lie on either side of
     0.5. `share` is the share of ones in training, and `r2` the training fit.
     """
+    # The classes' mean predictions are share (1 − r2), and r2 more. Within a class, predictions have the variance
+    # share (1 − share) r2 (1 − r2). With equally common classes, they would have the variance r2² / 4 more than that,
+    # and the covariance r2 / 4 with the class. The slope is that covariance over that variance.
     slope = ratio(1.0, 4 * share * (1 - share) * (1 - r2) + r2, 0)
-    return slope, 0.5 - slope * (share + r2 * (1 - 2 * share) / 2)
+    midpoint = share + r2 * (1 - 2 * share) / 2
+    return slope, 0.5 - slope * midpoint
 
 
 def signed_vip(weights: Array, loadings: Array, selected: Array | bool = True) -> Array:
-    """Return Wold's VIP for one predictive component, with the sign of its loading."""
-    scale = ratio(1.0, np.sqrt(np.mean(weights**2, axis=-1, keepdims=True, where=selected)), 0)
-    return np.abs(weights) * scale * np.where(loadings < 0, -1, 1)
+    """Return Wold's VIP for one predictive component, with the sign of its loading.
+
+    With one component, a feature's VIP is its absolute weight, scaled so that the squares average one.
+    """
+    mean_square = np.mean(weights**2, axis=-1, keepdims=True, where=selected)
+    scale = ratio(1.0, np.sqrt(mean_square), 0)
+    sign = np.where(loadings < 0, -1, 1)
+    return np.abs(weights) * scale * sign
 
 
 class Fits(NamedTuple):
@@ -64,7 +100,9 @@ class Fits(NamedTuple):
     balanced: Array
     """Coefficients of the class score, for a 0/1 outcome."""
     weights: Array
+    """X'y, for standardised X: the predictive component's weights, up to a factor."""
     loadings: Array
+    """X'ŷ: its loadings, up to a factor."""
     selected: Array
 
 
@@ -76,28 +114,34 @@ class PatientSums:
     """
 
     def __init__(self, X: Array, patient: Array, n_patients: int) -> None:
-        n, p = X.shape
+        n_rows, n_features = X.shape
         missing = np.isnan(X)
-        self._gaps = np.flatnonzero(missing.any(axis=0))
-        self._values, self._flags = slice(1, 1 + p), slice(1 + p, None)
-        self._flag_of = np.zeros(p, np.intp)
-        self._flag_of[self._gaps] = 1 + p + np.arange(len(self._gaps))
         self.patient = patient
+        self._with_gaps = np.flatnonzero(missing.any(axis=0))
 
-        self.columns = np.ones((n, 1 + p + len(self._gaps)))
+        first_flag = 1 + n_features
+        width = first_flag + len(self._with_gaps)
+        self._values = slice(1, first_flag)
+        self._flags = slice(first_flag, width)
+        # The column that says where each feature is present. Without gaps, that is the column of ones.
+        self._flag_of = np.full(n_features, _ONE, np.intp)
+        self._flag_of[self._with_gaps] = np.arange(first_flag, width)
+
+        self.columns = np.ones((n_rows, width))
         values = self.columns[:, self._values]
         # Shifting by one of each feature's own values keeps the sums of squares accurate, and constants at zero.
-        np.subtract(X, X[missing.argmin(axis=0), np.arange(p)], out=values)
-        if len(self._gaps):
+        first_present = X[missing.argmin(axis=0), np.arange(n_features)]
+        np.subtract(X, first_present, out=values)
+        if len(self._with_gaps):
             values[missing] = 0
-            self.columns[:, self._flags] = ~missing[:, self._gaps]
+            self.columns[:, self._flags] = ~missing[:, self._with_gaps]
 
-        width = self.columns.shape[1]
         self._grams = None
-        if width * (n_patients + 4) < 8 * n and n_patients * width**2 < _MAX_GRAM_VALUES:
-            groups = group_rows(patient, n_patients)
-            grams = np.stack([(rows := self.columns[groups.of(g)]).T @ rows for g in range(n_patients)])
-            self.sums, self._squares = grams[:, 0].copy(), np.einsum("gii->gi", grams)[:, self._values].copy()
+        if _grams_pay_off(n_rows, width, n_patients):
+            grams = _patient_grams(self.columns, patient, n_patients)
+            diagonals = np.diagonal(grams, axis1=1, axis2=2)
+            self.sums = grams[:, _ONE].copy()
+            self._squares = diagonals[:, self._values].copy()
             self._grams = grams.reshape(n_patients, -1)
         else:
             self.sums = group_sums(self.columns, patient, n_patients)
@@ -106,9 +150,10 @@ class PatientSums:
     @property
     def fits_per_batch(self) -> float:
         """How many fits to make in one call, for the arrays to stay small."""
-        if self._grams is None:
-            return max(min(40, 40e6 / len(self.columns)), _VALUES_PER_BATCH / max(self.columns.shape))
-        return _VALUES_PER_BATCH / max(self._grams.shape)
+        if self._grams is not None:
+            return _VALUES_PER_BATCH / max(self._grams.shape)
+        fewest = min(_FITS_PER_PASS, _MAX_VALUES_PER_PASS / len(self.columns))
+        return max(fewest, _VALUES_PER_BATCH / max(self.columns.shape))
 
     def times(self, y: Array) -> Array:
         """Return patients × columns: each patient's sum of `y` times each column."""
@@ -118,8 +163,16 @@ class PatientSums:
         """Return the product with the columns' cross-product matrix, over each row of patient `weights`."""
         if self._grams is None:
             row_weights = weights[:, self.patient]
-            return lambda vectors: (vectors @ self.columns.T * row_weights) @ self.columns
-        grams = (weights @ self._grams).reshape(len(weights), self.columns.shape[1], -1)
+
+            def through_rows(vectors: Array) -> Array:
+                by_row = vectors @ self.columns.T
+                by_row *= row_weights
+                return by_row @ self.columns
+
+            return through_rows
+
+        width = self.columns.shape[1]
+        grams = (weights @ self._grams).reshape(len(weights), width, width)
         return lambda vectors: (grams @ vectors[:, :, None])[:, :, 0]
 
     def fit(
@@ -130,30 +183,71 @@ class PatientSums:
         `cross` and `y_squares` are the sums of y × columns and of y² over those patients. `selected` narrows the
         features of each fit.
         """
-        sums, squares = weights @ self.sums, weights @ self._squares
-        mean = ratio(sums[:, self._values], sums[:, self._flag_of], 0)
-        spread = squares - mean * sums[:, self._values]
-        scale = ratio(1.0, np.sqrt(np.where((spread > 1e-12 * squares) & selected, spread, 0)), 0)
+        sums = weights @ self.sums
+        mean, scale = self._standardisation(sums, weights @ self._squares, selected)
+        gram = self.gram(weights)
 
+        # A standardised feature is (value − mean × present) × scale, which is zero at a gap. So the standardised table
+        # is X = columns × T for some matrix T, and X'X = T' gram T. Neither X nor T is ever built.
         def to_columns(beta: Array) -> Array:
-            out = np.empty((len(beta), self.columns.shape[1]))
-            out[:, self._values] = beta * scale
-            shift = -out[:, self._values] * mean
-            out[:, self._flags] = shift[:, self._gaps]
-            out[:, 0] = shift @ (self._flag_of == 0)
-            return out
+            """Return T beta."""
+            on_values = beta * scale
+            on_present = -on_values * mean
+            coefficients = np.empty(sums.shape)
+            coefficients[:, self._values] = on_values
+            coefficients[:, self._flags] = on_present[:, self._with_gaps]
+            coefficients[:, _ONE] = on_present @ (self._flag_of == _ONE)
+            return coefficients
 
         def to_features(products: Array) -> Array:
+            """Return T' products."""
             return (products[:, self._values] - mean * products[:, self._flag_of]) * scale
 
-        gram = self.gram(weights)
-        y_mean = ratio(cross[:, 0], sums[:, 0])
-        target = to_features(cross)
-        beta, residual, _ = conjugate_gradients(lambda v: to_features(gram(to_columns(v))), target, n_orthogonal + 1)
+        def covariance(beta: Array) -> Array:
+            return to_features(gram(to_columns(beta)))
 
+        # The normal equations are X'X beta = X'y. X is centred, so y need not be.
+        xy = to_features(cross)
+        beta, unexplained, _ = conjugate_gradients(covariance, xy, n_orthogonal + 1)
+
+        y_sum, n_rows = cross[:, _ONE], sums[:, _ONE]
+        y_mean = ratio(y_sum, n_rows)
         coefficients = to_columns(beta)
-        coefficients[:, 0] += y_mean
-        slope, intercept = balance(y_mean, ratio(np.vecdot(beta, target), y_squares - y_mean * cross[:, 0], 0))
+        coefficients[:, _ONE] += y_mean
+
+        r2 = ratio(np.vecdot(beta, xy), y_squares - y_mean * y_sum, 0)
+        slope, intercept = balance(y_mean, r2)
         balanced = coefficients * slope[:, None]
-        balanced[:, 0] += intercept
-        return Fits(coefficients, balanced, target, target - residual, np.broadcast_to(selected, target.shape))
+        balanced[:, _ONE] += intercept
+        return Fits(
+            coefficients=coefficients,
+            balanced=balanced,
+            weights=xy,
+            loadings=xy - unexplained,
+            selected=np.broadcast_to(selected, xy.shape),
+        )
+
+    def _standardisation(self, sums: Array, squares: Array, selected: Array | bool) -> tuple[Array, Array]:
+        """Return each feature's mean, and the factor that gives it length one. A factor of zero leaves it out."""
+        value_sums = sums[:, self._values]
+        n_present = sums[:, self._flag_of]
+        mean = ratio(value_sums, n_present, 0)
+        centred_squares = squares - mean * value_sums
+        used = (centred_squares > _CONSTANT_BELOW * squares) & selected
+        length = np.sqrt(np.where(used, centred_squares, 0))
+        return mean, ratio(1.0, length, 0)
+
+
+def _grams_pay_off(n_rows: int, width: int, n_patients: int) -> bool:
+    """Tell whether to keep a cross-product matrix per patient, instead of passing over the rows in each step."""
+    # A fit adds up the patients' matrices once, and multiplies by their sum in each step.
+    cost_with_grams = width**2 * (n_patients + _TYPICAL_STEPS)
+    cost_with_rows = 2 * n_rows * width * _TYPICAL_STEPS
+    return cost_with_grams < cost_with_rows and n_patients * width**2 < _MAX_GRAM_VALUES
+
+
+def _patient_grams(columns: Array, patient: Array, n_patients: int) -> Array:
+    """Return patients × columns × columns of cross-products."""
+    groups = group_rows(patient, n_patients)
+    blocks = (columns[groups.of(g)] for g in range(n_patients))
+    return np.stack([block.T @ block for block in blocks])
