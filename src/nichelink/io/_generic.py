@@ -9,11 +9,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from nichelink._tables.cells import Cells, Layout, NotCellsError, read_files
+from nichelink._tables.joining import concatenate
+from nichelink._tables.names import Paths
 from nichelink._tables.table import Table
 from nichelink._utils.checks import listing
 from nichelink._utils.groups import is_constant_within
 from nichelink._utils.names import is_id, loose, position
-from nichelink.io._cells import Cells, Layout, NotCellsError, Paths, concatenate, read_files, to_anndata
+from nichelink.io._cells import to_anndata
 
 _AXIS_NAMES = (
     "{} centroid",

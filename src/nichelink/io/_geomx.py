@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from nichelink._results.design import STUDY_KEY, reader_record
 from nichelink._results.frames import as_categorical, safe_name
+from nichelink._tables.names import Paths, name_files, tidy_names
 from nichelink._tables.sources import Rows, from_rows, read_sheets
 from nichelink._tables.table import Table
 from nichelink._tables.values import Kind
@@ -16,7 +17,6 @@ from nichelink._utils.checks import listing, require_positive
 from nichelink._utils.groups import group_means
 from nichelink._utils.names import loose, unique_names
 from nichelink._utils.types import Array
-from nichelink.io._cells import Paths, name_files, tidy_names
 
 _ROI_COLUMNS = {
     "name": ("SegmentDisplayName", "Custom Segment Name"),

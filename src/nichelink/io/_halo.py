@@ -4,18 +4,11 @@ import re
 
 from anndata import AnnData
 
+from nichelink._tables.cells import Layout, NotCellsError, read_files
+from nichelink._tables.joining import concatenate, relabel
+from nichelink._tables.names import Paths, shortest_names
 from nichelink._tables.table import Table
-from nichelink.io._cells import (
-    Intensity,
-    Layout,
-    NotCellsError,
-    Paths,
-    concatenate,
-    read_files,
-    relabel,
-    shortest_names,
-    to_anndata,
-)
+from nichelink.io._cells import Intensity, to_anndata
 
 _BOX = ("XMin", "XMax", "YMin", "YMax")
 _PART = "(nucleus|cytoplasm|membrane|cell)"

@@ -6,20 +6,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from nichelink._tables.cells import Cells, Layout, NotCellsError, read_files
+from nichelink._tables.joining import concatenate, relabel
+from nichelink._tables.names import Paths
 from nichelink._tables.table import Table
 from nichelink._utils.names import loose
-from nichelink.io._cells import (
-    Cells,
-    Intensity,
-    Layout,
-    NotCellsError,
-    Paths,
-    concatenate,
-    read_files,
-    relabel,
-    split_dye,
-    to_anndata,
-)
+from nichelink.io._cells import Intensity, split_dye, to_anndata
 
 _POSITION = ("Cell X Position", "Cell Y Position")
 _MEASUREMENT = (

@@ -2,9 +2,12 @@
 
 from anndata import AnnData
 
+from nichelink._tables.cells import Layout, NotCellsError, read_files
+from nichelink._tables.joining import concatenate
+from nichelink._tables.names import Paths
 from nichelink._tables.table import Table
 from nichelink._utils.names import loose
-from nichelink.io._cells import Intensity, Layout, NotCellsError, Paths, concatenate, read_files, to_anndata
+from nichelink.io._cells import Intensity, to_anndata
 
 _PART = "(?P<part>cell|nucleus|cytoplasm|membrane)"
 _STATISTIC = r"(?P<statistic>mean|median|min|max|sum|range|variance|std\.? ?dev\.?)"

@@ -1,0 +1,193 @@
+"""From cell tables in any vendor's layout to arrays. A reader only says which column holds what."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nichelink._tables.names import Paths, name_files, repeated, tidy_names
+from nichelink._tables.sources import open_source
+from nichelink._tables.table import Table
+from nichelink._tables.values import Kind, warn_if_nearly_numbers
+from nichelink._utils.checks import listing, require_positive, warn
+from nichelink._utils.names import is_id, loose
+from nichelink._utils.parallel import with_progress
+from nichelink._utils.types import Array
+
+CELL_PARTS = ("cell", "nucleus", "cytoplasm", "membrane")
+"""In the order in which ``X`` prefers them."""
+
+_WORDS_FOR_TOTALS = ("total", "totals", "sum", "grandtotal")
+
+
+class NotCellsError(ValueError):
+    """A table of something other than cells."""
+
+
+@dataclass
+class Layout:
+    """Which columns of a table hold what."""
+
+    axes: list[list[int]]
+    """Per axis, the columns whose mean is the coordinate."""
+    in_microns: bool
+    text: dict[str, int | None] = field(default_factory=dict)
+    """``obs`` columns of labels and ids. ``"image"`` names the image."""
+    intensities: list[tuple[str, str, int]] = field(default_factory=list)
+    """Marker, part of the cell, column."""
+    calls: list[tuple[str, int]] = field(default_factory=list)
+    phenotypes: list[tuple[str, int]] = field(default_factory=list)
+    ignored: set[int] = field(default_factory=set)
+    """Any other column goes to ``obs``."""
+    keeps_case: bool = False
+    """Whether those columns keep their letter case."""
+
+
+@dataclass
+class Cells:
+    """The cells of one file, or of all."""
+
+    file: str
+    position: Array
+    obs: dict[str, Any]
+    measured: dict[str, dict[str, Array]]
+    """Per group, which is a part of the cell, ``"positive"`` or ``"phenotypes"``: each name's values."""
+
+
+def read_files(
+    source: "Paths | pd.DataFrame",
+    expected: Sequence[str],
+    describe: Callable[[Table], Layout],
+    microns_per_pixel: float | None,
+    finish: Callable[[Cells, Layout], None] | None = None,
+) -> list[Cells]:
+    """Read each table. All headers are checked before any long read starts.
+
+    The header is the row with most of the `expected` names. `describe` finds a table's layout, and `finish` may change
+    its cells once they are read.
+    """
+    if microns_per_pixel is not None:
+        require_positive("microns_per_pixel", microns_per_pixel)
+    opened = _open_tables(source, expected, describe, knows_pixel_size=microns_per_pixel is not None)
+
+    files = []
+    for table, layout in with_progress(opened, len(opened), "Reading files"):
+        microns_per_unit = 1.0 if layout.in_microns else float(microns_per_pixel or 1)
+        cells = _read_table(table, layout, microns_per_unit)
+        if finish is not None:
+            finish(cells, layout)
+        files.append(cells)
+    return files
+
+
+def _open_tables(
+    source: "Paths | pd.DataFrame",
+    expected: Sequence[str],
+    describe: Callable[[Table], Layout],
+    *,
+    knows_pixel_size: bool,
+) -> list[tuple[Table, Layout]]:
+    opened = []
+    skipped = []
+    for name, (path, from_folder) in name_files(source).items():
+        table = Table(open_source(path, expected), name)
+        if not table.header:
+            raise ValueError(f"{name} is empty, and may be truncated. Export it again.")
+        try:
+            layout = describe(table)
+        except NotCellsError as error:
+            # Vendors save summaries beside the cells.
+            if not from_folder:
+                raise
+            skipped.append(str(error))
+            continue
+        if not layout.in_microns and not knows_pixel_size:
+            raise ValueError(
+                f"{name} gives positions in pixels, or names no unit. Pass the pixel size as `microns_per_pixel`, "
+                "or 1 if they are in µm."
+            )
+        table.drop_sample()
+        opened.append((table, layout))
+
+    if not opened:
+        raise ValueError(f"No cell table was found in {source}. {' '.join(skipped[:3])}")
+    if skipped:
+        warn(f"{len(skipped)} files in the folder are not cell tables, and were left out. {' '.join(skipped[:5])}")
+    return opened
+
+
+def _read_table(table: Table, layout: Layout, microns_per_unit: float) -> Cells:
+    text = {name: i for name, i in layout.text.items() if i is not None}
+    groups = _measured_columns(table, layout)
+
+    kinds: dict[int, Kind] = {i: "float64" for axis in layout.axes for i in axis}
+    kinds |= dict.fromkeys(text.values(), "text")
+    for group, columns in groups.items():
+        kinds |= dict.fromkeys(columns.values(), "float32" if group in CELL_PARTS else "call")
+    others = [i for i, title in enumerate(table.header) if title and i not in kinds and i not in layout.ignored]
+    for i in others:
+        kinds[i] = "text" if is_id(table.header[i]) else "auto"
+    values = table.read(kinds)
+
+    position = _take_position(table, values, layout.axes, microns_per_unit)
+    obs = {name: values[i] for name, i in text.items()}
+    if "image" in obs:
+        unnamed = pd.isna(obs["image"])
+        if not unnamed.all():  # Without any name, the file is the image.
+            _refuse_gaps(table, unnamed, "image name")
+    _refuse_totals(table, values.values())
+
+    for i in others:
+        if kinds[i] == "auto":
+            warn_if_nearly_numbers(values[i], table.header[i])
+    titles = [table.header[i] for i in others]
+    if not layout.keeps_case:
+        titles = [re.sub(r"[ .]+", "_", title.lower()) for title in titles]
+    for name, i in zip(tidy_names(titles, taken=obs), others, strict=True):
+        obs[name] = values[i]
+    obs = {name: column for name, column in obs.items() if not pd.isna(column).all()}
+
+    measured = {}
+    for group, columns in groups.items():
+        measured[group] = {name: values[i] for name, i in columns.items()}
+    return Cells(table.name, position, obs, measured)
+
+
+def _measured_columns(table: Table, layout: Layout) -> dict[str, dict[str, int]]:
+    """Return the column of each name, in each group of `Cells.measured` that the table has."""
+    groups = {"positive": layout.calls, "phenotypes": layout.phenotypes}
+    for marker, part, i in layout.intensities:
+        groups.setdefault(part, []).append((marker, i))
+    for columns in groups.values():
+        if twice := repeated(name for name, _ in columns):
+            raise ValueError(f"{table.name} has several columns for {listing(twice)}. Remove or rename the extra ones.")
+    return {group: dict(columns) for group, columns in groups.items() if columns}
+
+
+def _take_position(table: Table, values: dict[int, Any], axes: list[list[int]], microns_per_unit: float) -> Array:
+    """Return cells × axes in µm. Their columns leave `values`, which frees the memory."""
+    coordinates = []
+    for columns in axes:
+        total = reduce(np.add, map(values.pop, columns))
+        coordinates.append(total / len(columns) * microns_per_unit)
+    is_placed = reduce(np.logical_and, map(np.isfinite, coordinates))
+    _refuse_gaps(table, ~is_placed, "position")
+    return np.column_stack(coordinates)
+
+
+def _refuse_gaps(table: Table, gaps: Array, what: str) -> None:
+    if gaps.any():
+        raise ValueError(
+            f"{table.name}: {gaps.sum():,} of {len(gaps):,} rows have no {what}, first row {gaps.argmax() + 1:,} "
+            "below the header. Remove or complete them, or export the file again if it is truncated."
+        )
+
+
+def _refuse_totals(table: Table, columns: Iterable[Any]) -> None:
+    last_row = (column[-1] for column in columns if isinstance(column, pd.Categorical))
+    if any(loose(word) in _WORDS_FOR_TOTALS for word in last_row):
+        raise ValueError(f"{table.name} ends in a row of totals, which is not a cell. Remove it.")
