@@ -229,6 +229,13 @@ def test_any_table():
     assert "age" in nl.io.read_cells(frame, z=False, markers=["age"], **options).var_names
 
 
+@pytest.mark.parametrize("markers", ["AB", ["AB"], pd.Index(["AB"])])
+def test_one_marker_is_not_read_letter_by_letter(markers):
+    frame = pd.DataFrame({"x": [1, 2], "y": [5, 5], "A": [1.0, 2.0], "B": [3.0, 4.0], "AB": [5.0, 6.0]})
+    cells = nl.io.read_cells(frame, microns_per_pixel=1, markers=markers)
+    assert cells.to_df().to_dict("list") == {"AB": [5, 6]}
+
+
 def test_geomx_layouts_agree(tmp_path):
     rois = pd.DataFrame(
         {

@@ -13,7 +13,7 @@ from nichelink._tables.cells import Cells, Layout, NotCellsError, read_files
 from nichelink._tables.joining import concatenate
 from nichelink._tables.names import Paths
 from nichelink._tables.table import Table
-from nichelink._utils.checks import listing
+from nichelink._utils.checks import as_list, listing
 from nichelink._utils.groups import is_constant_within
 from nichelink._utils.names import is_id, loose, position
 from nichelink.io._cells import to_anndata
@@ -57,7 +57,7 @@ def read_cells(
     y: str | None = None,
     z: str | Literal[False] | None = None,
     image: str | None = None,
-    markers: Sequence[str] | None = None,
+    markers: str | Sequence[str] | None = None,
 ) -> AnnData:
     """Read any table that has a row per cell.
 
@@ -88,6 +88,7 @@ def read_cells(
     >>> list(cells.var_names), cells.obs["patient"].iloc[0]
     (['CD8'], '007')
     """
+    markers = None if markers is None else as_list(markers)
     describe = partial(_describe, axes=(x, y, z), image=image, markers=markers)
     parts = read_files(path, [x, y] if x and y else _axis_names("x") + _axis_names("y"), describe, microns_per_pixel)
     if markers is not None:
