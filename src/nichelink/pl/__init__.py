@@ -1,15 +1,21 @@
 """Plots of stored results."""
 
-from nichelink.pl._cohort import composition, controls, gates
-from nichelink.pl._correlations import correlations, network
-from nichelink.pl._explanations import beeswarm, dependence, posterior
-from nichelink.pl._models import confusion, importances, permutations, precision_recall, residuals, roc
-from nichelink.pl._opls import count_distribution, scores, vip_convergence
-from nichelink.pl._predict import calibration, importance_ranks, metrics, patient_accuracy
+from nichelink.pl._colocalization import colocalization
+from nichelink.pl._compare import calibration_check, pair_effects, volcano
+from nichelink.pl._composition import composition
+from nichelink.pl._correlations import correlations
+from nichelink.pl._gate import gates
+from nichelink.pl._neighborhoods import count_distribution
+from nichelink.pl._normalize_controls import controls
+from nichelink.pl._opls import network, scores, vip_convergence
+from nichelink.pl._predict import confusion, metrics, patient_accuracy, permutations, residuals
+from nichelink.pl._predict_curves import calibration, precision_recall, roc
+from nichelink.pl._predict_explanations import beeswarm, dependence, importance_ranks, importances, posterior
+from nichelink.pl._rcn import elbow, rcn_composition, rcn_map, rcn_shares
+from nichelink.pl._region_features import feature, region_heatmap
+from nichelink.pl._ripley import ripley
 from nichelink.pl._spatial import spatial
-from nichelink.pl._structure import colocalization, elbow, rcn_composition, rcn_map, rcn_shares, region_heatmap, ripley
 from nichelink.pl._survival import hazard_ratios, kaplan_meier
-from nichelink.pl._tests import calibration_check, feature, pair_effects, volcano
 
 __all__ = [
     "beeswarm",

@@ -1,20 +1,20 @@
-"""The OPLS model, and its diagnostics."""
-
-from functools import reduce
+"""Results of `tl.opls`. Its held-out predictions and importances are drawn as those of `tl.predict`."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from nichelink import get
 from nichelink._data.columns import row_values
 from nichelink._results import store
-from nichelink._results.frames import column_names
 from nichelink._results.tables import table_of
-from nichelink._utils.checks import require_key
-from nichelink._utils.parallel import chunks
+from nichelink._utils.checks import require_count
 from nichelink._utils.types import Data
-from nichelink.pl._style import BLUE, GREY, default_colors, finish, legend, new_axes, new_panels, scatter
+from nichelink.pl._marks import scatter
+from nichelink.pl._style import GREY, distinct_colors, finish, legend, new_axes, side_colors, text_width
+
+_LABEL_ALONG_LINK = 0.72
+"""Nearer the follower, where the links of one selected feature have fanned out."""
 
 
 def scores(
@@ -41,19 +41,23 @@ def scores(
     --------
     >>> ax = nl.pl.scores(cells, "opls")
     """
-    entry, adata = store.read(data, table_key, key, "tl.opls"), table_of(data, table_key)
+    entry = store.read(data, table_key, key, "tl.opls")
+    adata = table_of(data, table_key)
     xy = get.scores(data, key, table_key=table_key).to_numpy()
     color = color or entry["params"]["outcome"]
-    values = row_values(adata, color, entry["params"].get("layer")).iloc[~np.isnan(adata.obsm[key][:, 0])].rename(color)
+    scored = ~np.isnan(adata.obsm[key][:, 0])
+    values = row_values(adata, color, entry["params"].get("layer")).iloc[scored].rename(color)
     if color == entry["params"]["outcome"] and len(entry["params"]["classes"]):
-        values = values.astype("category")
+        values = values.astype("category")  # Classes may be coded as numbers.
+
     shares = [f"({share:.0%} of the variance)" for share in entry["r2x_components"]]
     if xy.shape[1] == 1:
-        xy, ylabel = np.column_stack([xy, np.arange(len(xy))]), "Row"
+        xy = np.column_stack([xy, np.arange(len(xy))])
+        ylabel = "Row"
     else:
         ylabel = f"Orthogonal score {shares[1]}"
     ax = new_axes(ax, 5.6, 3.8)
-    scatter(ax, xy[:, :2], values, adata, float(np.clip(12_000 / len(xy), 1.5, 30)))
+    scatter(ax, xy[:, :2], values, adata, size=float(np.clip(12_000 / len(xy), 1.5, 30)))
     ax.axvline(0, color=GREY, linewidth=0.6)
     ax.set(xlabel=f"Predictive score {shares[0]}", ylabel=ylabel, title="OPLS scores")
     return finish(ax, entry["params"])
@@ -81,58 +85,97 @@ def vip_convergence(
     --------
     >>> ax = nl.pl.vip_convergence(cells, "opls")
     """
-    running = get.vip_convergence(data, key, table_key=table_key)
-    features = get.importances(data, key, table_key=table_key)["feature"][:n]
-    colors = dict(zip(features, default_colors(len(features)), strict=True))
+    require_count("n", n, 1)
+    running_means = get.vip_convergence(data, key, table_key=table_key)
+    colors = distinct_colors(get.importances(data, key, table_key=table_key)["feature"].head(n))
     ax = new_axes(ax, 6.2)
     for feature, color in colors.items():
-        ax.plot(running.index, running[feature], color=color)
+        ax.plot(running_means.index, running_means[feature], color=color)
     legend(ax, colors, marker="-")
     ax.set(xlabel="Bootstraps", ylabel="Mean signed VIP")
     return finish(ax, store.read(data, table_key, key, "tl.opls")["params"])
 
 
-def count_distribution(
-    data: Data, key: str = "neighborhoods", *, feature: str | None = None, table_key: str | None = None
-) -> Figure:
-    """Draw the neighbour counts above zero, raw and as log(1 + count), to show what the transform does.
+def network(
+    data: Data,
+    key: str = "opls",
+    *,
+    n: int = 10,
+    n_followers: int = 4,
+    table_key: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the selected features on the left, linked to the dropped features that follow them on the right.
+
+    A dot's colour is the sign of the feature's VIP. A dashed link is a negative correlation.
 
     Parameters
     ----------
     data
         The table that holds the result.
     key
-        The key of the neighbourhoods.
-    feature
-        One column of the counts. By default, all together.
+        The key of an OPLS result with ``select="lasso"``.
+    n
+        The number of selected features, strongest first.
+    n_followers
+        The most followers to show for each.
     table_key
         The table to use, when `data` is a SpatialData.
+    ax
+        The axes to draw on.
 
     Examples
     --------
-    >>> figure = nl.pl.count_distribution(cells)
+    >>> ax = nl.pl.network(tiles, "opls")
     """
-    store.read(data, table_key, key, "tl.neighborhoods")
-    table = table_of(data, table_key).obsm[key]
-    if feature is not None:
-        require_key(feature, column_names(table), "the neighbourhoods")
-        table = table.iloc[:, [column_names(table).index(feature)]]
-    values = table.to_numpy()
-    length = int(values.max(initial=1)) + 1
-    # A part at a time, since `bincount` copies its input to 64 bits.
-    parts = (values[rows].ravel(order="K") for rows in chunks(len(values), 2**20 / values.shape[1]))
-    tally = reduce(np.add, (np.bincount(part, minlength=length) for part in parts))
-    counts, shares = np.arange(1, len(tally)), tally[1:] / max(1, int(tally[1:].sum()))
-    # Edges between whole numbers, so that no bar is high or low just from how many of them it spans.
-    even, widening = (
-        np.arange(0, len(tally) + len(tally) // 30 + 1, len(tally) // 30 + 1),
-        np.geomspace(1, len(tally), 25),
-    )
-    figure, (raw, logged) = new_panels(2, 2, 3.4, 2.9)
-    raw.hist(counts, even + 0.5, weights=shares, density=tally[1:].any(), color=BLUE)
-    edges = np.log1p(np.unique(widening.round()) - 0.5)
-    logged.hist(np.log1p(counts), edges, weights=shares, density=tally[1:].any(), color=BLUE)
-    raw.set(xlabel="Count", ylabel="Density")
-    logged.set(xlabel="log(1 + count)")
-    figure.suptitle(f"{feature or 'All neighbour counts'}: the {tally[0] / tally.sum():.0%} of zeros are left out")
-    return finish(figure)
+    require_count("n", n, 1)
+    require_count("n_followers", n_followers, 1)
+    params = store.read(data, table_key, key, "tl.opls")["params"]
+    links = get.network(data, key, table_key=table_key).sort_values("spearman", key=abs, ascending=False)
+    leaders = get.importances(data, key, table_key=table_key).query("selected").head(n)
+    links = links[links["selected"].isin(leaders["feature"])].groupby("selected").head(n_followers)
+    left, right = _assign_lines(leaders["feature"], links)
+    n_lines = max([*left.values(), *right.values()], default=0) + 1
+
+    width = max(4.2, 2.4 + text_width(left) + text_width(right))  # at least that of the title
+    ax = new_axes(ax, width, 1.3 + 0.26 * n_lines)
+    for link in links.itertuples():
+        _draw_link(ax, left[link.selected], right[link.dropped], link.spearman)
+    sides = side_colors(table_of(data, table_key), params["outcome"], list(params["classes"]))
+    low_color, high_color = sides.values()
+    colors = [high_color if vip > 0 else low_color for vip in leaders["importance"]]
+    ax.scatter(np.zeros(len(left)), list(left.values()), s=70, color=colors)
+    ax.scatter(np.ones(len(right)), list(right.values()), s=50, color="white", edgecolors=GREY)
+    for x, lines, align in ((-0.08, left, "right"), (1.08, right, "left")):
+        for name, line in lines.items():
+            ax.text(x, line, name, ha=align, va="center", fontsize="small")
+
+    of_what = "" if len(params["classes"]) else f" {params['outcome']}"
+    entries = {f"higher in {side}{of_what}": color for side, color in sides.items()}
+    legend(ax, entries, loc="upper center", anchor=(0.5, 0))
+    title = "Selected features and their followers" if len(links) else "No feature follows the selected ones"
+    ax.set(xlim=(-0.06, 1.06), ylim=(n_lines - 0.4, -0.6), title=title)
+    ax.set_axis_off()
+    return finish(ax, params)
+
+
+def _assign_lines(leaders: pd.Series, links: pd.DataFrame) -> tuple[dict[str, float], dict[str, float]]:
+    """Give each follower a line of its own, and put each leader midway along those that it is the first to have."""
+    left: dict[str, float] = {}
+    right: dict[str, float] = {}
+    first_free = 0
+    for leader in leaders:
+        followers = links.loc[links["selected"] == leader, "dropped"]
+        new = [name for name in followers if name not in right]
+        right |= {name: line for line, name in enumerate(new, first_free)}
+        n_lines = max(len(new), 1)
+        left[leader] = first_free + (n_lines - 1) / 2
+        first_free += n_lines
+    return left, right
+
+
+def _draw_link(ax: Axes, start: float, end: float, spearman: float) -> None:
+    ax.plot([0, 1], [start, end], "-" if spearman > 0 else "--", color=GREY, linewidth=1, zorder=0)
+    x = _LABEL_ALONG_LINK
+    y = start + x * (end - start)
+    ax.text(x, y, f"{spearman:.2f}", fontsize="x-small", ha="center", va="center", backgroundcolor="white")

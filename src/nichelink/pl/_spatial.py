@@ -8,7 +8,11 @@ from nichelink._data.cohort import Cohort
 from nichelink._data.columns import row_values
 from nichelink._utils.checks import require_key
 from nichelink._utils.types import Data
-from nichelink.pl._style import finish, inches, new_axes, scatter
+from nichelink.pl._marks import scatter
+from nichelink.pl._style import POINTS_PER_INCH, finish, inches, new_axes
+
+_LARGEST_DOT = 25
+_SHARE_COVERED = 0.6
 
 
 def spatial(
@@ -45,18 +49,22 @@ def spatial(
     >>> ax = nl.pl.spatial(cells, "phenotype", image="P01_1")
     """
     cohort = Cohort(data, table_key)
+    adata = cohort.adata
     image = cohort.images.names[0] if image is None else image
-    adata, rows = cohort.adata, cohort.image_rows(image)
+    rows = cohort.image_rows(image)
     scored = [key for key in adata.obsm if f"{key}_cv" in adata.obsm]
     require_key(color, [*adata.obs.columns, *adata.var_names, *scored], "`obs`, `var_names` or the OPLS results")
-    if is_score := color in scored and color not in adata.obs:
+    is_score = color in scored and color not in adata.obs
+    if is_score:
         values = pd.Series(np.asarray(adata.obsm[color])[rows, 0], name=f"{color} predictive score")
     else:
         values = row_values(adata, color, layer).iloc[rows].rename(color)
     xy = cohort.coordinates_of(rows)[:, :2]
 
     ax = new_axes(ax, 6.2, 4.6)
-    scatter(ax, xy, values, adata, size or min(25, 0.6 * (72 * inches(ax).min()) ** 2 / len(rows)), centred=is_score)
+    area = (POINTS_PER_INCH * inches(ax).min()) ** 2
+    size = size or min(_LARGEST_DOT, _SHARE_COVERED * area / len(rows))
+    scatter(ax, xy, values, adata, size, centred=is_score)
     ax.set(title=image, xlabel="x (µm)", ylabel="y (µm)", aspect="equal")
     ax.margins(0.01)
     if not ax.yaxis_inverted():

@@ -1,4 +1,4 @@
-"""Survival."""
+"""Results of `tl.survival`."""
 
 from textwrap import fill
 
@@ -9,8 +9,15 @@ from matplotlib.ticker import MaxNLocator
 from nichelink import get
 from nichelink._results import store
 from nichelink._results.tables import table_of
+from nichelink._utils.checks import require_count
 from nichelink._utils.types import Data
-from nichelink.pl._style import finish, forest, format_p, legend, new_axes, palette
+from nichelink.pl._marks import forest
+from nichelink.pl._style import finish, format_p, legend, new_axes, palette
+
+# The table of numbers at risk, in points.
+_TABLE_BELOW_AXES = 44
+_LINE_HEIGHT = 13
+_NAME_INDENT = 14
 
 
 def hazard_ratios(
@@ -35,17 +42,16 @@ def hazard_ratios(
     --------
     >>> ax = nl.pl.hazard_ratios(tiles)
     """
+    require_count("n", n, 1)
     params = store.read(data, table_key, key, "tl.survival")["params"]
-    table = get.tests(data, key, table_key=table_key).dropna(subset="pvalue").head(n).sort_values("effect")
+    table = get.tests(data, key, table_key=table_key).dropna(subset="pvalue")
+    table = table.head(n).sort_values("effect").set_index("feature")
     if not len(table):
         raise ValueError(f"No feature of {key!r} was tested. nl.get.tests gives the reasons.")
-    ax = forest(
-        ax,
-        table["feature"],
-        table[["effect", "low", "high"]].to_numpy() / np.log(2),
-        [f"{p:.2g}" for p in table["padj"]],
-        "Adjusted p",
-    )
+
+    # The axis is in doublings, so that whole ticks are named 0.5, 1, 2, 4 and so on.
+    doublings = table[["effect", "low", "high"]] / np.log(2)
+    ax = forest(ax, doublings, notes=[f"{padj:.2g}" for padj in table["padj"]], heading="Adjusted p")
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     ax.xaxis.set_major_formatter(lambda power, _: f"{2.0**power:.3g}")
     ax.set_xlabel("Hazard ratio per SD")
@@ -86,40 +92,42 @@ def kaplan_meier(
     curves = get.kaplan_meier(data, groupby, n_groups=n_groups, key=key, table_key=table_key)
     colors = palette(table_of(data, table_key), groupby, list(curves["group"].unique()))
     end = curves["time"].max() or 1
-    ticks = [tick for tick in MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]).tick_values(0, end) if tick <= end]
+    ticks = MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]).tick_values(0, end)
+    ticks = ticks[ticks <= end]
+
     ax = new_axes(ax, 5, 3.8 + 0.2 * len(colors))
-
-    def below(text: str, line: int, x: float, **style: object) -> None:
-        ax.annotate(
-            text,
-            (x, 0),
-            (style.pop("shift", 0), -44 - 13 * line),
-            xycoords=("data", "axes fraction"),
-            textcoords="offset points",
-            fontsize="small",
-            annotation_clip=False,
-            **style,
-        )
-
-    below("At risk", 0, 0, ha="right", shift=-14)
+    _write_below(ax, "At risk", line=0)
     for line, (group, curve) in enumerate(curves.groupby("group", sort=False), 1):
         ax.step(curve["time"], curve["survival"], where="post", color=colors[group])
         censored = curve[curve["censored"] > 0]
         ax.plot(censored["time"], censored["survival"], "|", color=colors[group])
-        below(group, line, 0, ha="right", color=colors[group], shift=-14)
+        _write_below(ax, group, line, color=colors[group])
         for tick in ticks:
-            below(str(np.max(curve["at_risk"][curve["time"] >= tick].to_numpy(), initial=0)), line, tick, ha="center")
-    test = get.tests(data, key, table_key=table_key).set_index("feature").reindex([groupby]).iloc[0]
-    title = fill(groupby, 48) + (
-        "" if np.isnan(test["pvalue"]) else f"\nCox {format_p(test['pvalue'])}, adjusted {test['padj']:.2g}"
-    )
+            # Those at risk at a tick are those at risk at the next time on the curve.
+            later = curve.loc[curve["time"] >= tick, "at_risk"]
+            _write_below(ax, str(max(later, default=0)), line, time=tick)
+
+    title = fill(groupby, 48)
+    tests = get.tests(data, key, table_key=table_key).dropna(subset="pvalue").set_index("feature")
+    if groupby in tests.index:
+        title += f"\nCox {format_p(tests.loc[groupby, 'pvalue'])}, adjusted {tests.loc[groupby, 'padj']:.2g}"
     legend(ax, colors, marker="-", loc="lower left")
-    ax.set(
-        xlabel=params["time_key"],
-        ylabel="Survival",
-        title=title,
-        xticks=ticks,
-        xlim=(-0.02 * end, 1.03 * end),
-        ylim=(0, 1.03),
-    )
+    ax.set(xlabel=params["time_key"], ylabel="Survival", title=title)
+    ax.set(xticks=ticks, xlim=(-0.02 * end, 1.03 * end), ylim=(0, 1.03))
     return finish(ax, params)
+
+
+def _write_below(ax: Axes, text: str, line: int, *, time: float | None = None, color: str | None = None) -> None:
+    """Write in the table under the axes: at a time, or else as the name of the line."""
+    is_name = time is None
+    ax.annotate(
+        text,
+        xy=(0 if is_name else time, 0),
+        xycoords=("data", "axes fraction"),
+        xytext=(-_NAME_INDENT if is_name else 0, -_TABLE_BELOW_AXES - _LINE_HEIGHT * line),
+        textcoords="offset points",
+        ha="right" if is_name else "center",
+        color=color,
+        fontsize="small",
+        annotation_clip=False,
+    )

@@ -1,0 +1,69 @@
+"""Results of `tl.neighborhoods`."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from nichelink._results import store
+from nichelink._results.frames import column_names
+from nichelink._results.tables import table_of
+from nichelink._utils.checks import require_key
+from nichelink._utils.parallel import chunks
+from nichelink._utils.types import Array, Data
+from nichelink.pl._style import BLUE, finish, new_panels
+
+_VALUES_PER_CHUNK = 2**20
+_MAX_RAW_BINS = 30
+_MAX_LOG_EDGES = 25
+
+
+def count_distribution(
+    data: Data, key: str = "neighborhoods", *, feature: str | None = None, table_key: str | None = None
+) -> Figure:
+    """Draw the neighbour counts above zero, raw and as log(1 + count), to show what the transform does.
+
+    Parameters
+    ----------
+    data
+        The table that holds the result.
+    key
+        The key of the neighbourhoods.
+    feature
+        One column of the counts. By default, all together.
+    table_key
+        The table to use, when `data` is a SpatialData.
+
+    Examples
+    --------
+    >>> figure = nl.pl.count_distribution(cells)
+    """
+    store.read(data, table_key, key, "tl.neighborhoods")
+    table = table_of(data, table_key).obsm[key]
+    if feature is not None:
+        require_key(feature, column_names(table), "the neighbourhoods")
+        table = table.iloc[:, [column_names(table).index(feature)]]
+    tally = _tally(table.to_numpy())
+    counts = np.arange(1, len(tally))
+    frequencies = tally[1:]
+
+    # Edges lie between whole numbers, so that no bar is high or low just from how many of them it spans.
+    step = len(tally) // _MAX_RAW_BINS + 1
+    even_edges = np.arange(0, len(tally) + step, step) + 0.5
+    widening_edges = np.unique(np.geomspace(1, len(tally), _MAX_LOG_EDGES).round()) - 0.5
+
+    figure, (raw, logged) = new_panels(2, n_columns=2, width=3.4, height=2.9)
+    style = {"weights": frequencies, "density": frequencies.any(), "color": BLUE}
+    raw.hist(counts, even_edges, **style)
+    logged.hist(np.log1p(counts), np.log1p(widening_edges), **style)
+    raw.set(xlabel="Count", ylabel="Density")
+    logged.set(xlabel="log(1 + count)")
+    figure.suptitle(f"{feature or 'All neighbour counts'}: the {tally[0] / tally.sum():.0%} of zeros are left out")
+    return finish(figure)
+
+
+def _tally(counts: Array) -> Array:
+    """Return how often each count occurs, from zero up."""
+    tally = np.zeros(int(counts.max(initial=1)) + 1, np.int64)
+    # A part at a time, since `bincount` copies its input to 64 bits.
+    for rows in chunks(len(counts), _VALUES_PER_CHUNK / counts.shape[1]):
+        tally += np.bincount(counts[rows].ravel(order="K"), minlength=len(tally))
+    return tally

@@ -1,0 +1,58 @@
+"""The control probes from which `pp.normalize_controls` chooses."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from nichelink._data.columns import column, dense
+from nichelink._data.factors import factor
+from nichelink._results.design import recorded
+from nichelink._results.tables import table_of
+from nichelink._utils.checks import require_key
+from nichelink._utils.types import Data
+from nichelink.pl._style import GREY, MAX_PANELS, ORANGE, finish, name_ticks, new_panels
+
+
+def controls(data: Data, *, batch_key: str | None = None, table_key: str | None = None) -> Figure:
+    """Draw each GeoMx control's raw counts by batch. Normalise with controls that agree, and that batches move least.
+
+    Parameters
+    ----------
+    data
+        A table from :func:`~nichelink.io.read_geomx`.
+    batch_key
+        The ``obs`` column to compare. By default, the declared batch, or else the scan.
+    table_key
+        The table to use, when `data` is a SpatialData.
+
+    Examples
+    --------
+    >>> figure = nl.pl.controls(rois)
+    """
+    adata = table_of(data, table_key)
+    require_key("is_control", adata.var.columns, "`var`", "Read the table with nl.io.read_geomx.")
+    probes = adata.var.filter(["is_control", "class"]).reset_index(names="name").query("is_control")
+    probes = probes.sort_values("class" if "class" in probes else "name", kind="stable")
+    if not 0 < len(probes) <= MAX_PANELS:
+        raise ValueError(f"One figure holds 1 to {MAX_PANELS} controls, but the table has {len(probes)}.")
+    batch_key = batch_key or recorded(adata).get("batch_key", "image")
+    batch, batches = factor(column(adata, batch_key)).used()
+    counts = dense(adata.layers.get("counts", adata.X)[:, probes.index])
+    log_counts = np.log2(np.maximum(counts, 1))
+
+    places = np.arange(len(batches))
+    width = float(np.clip(0.17 * len(batches), 3.2, 5))
+    figure, axes = new_panels(len(probes), n_columns=3, width=width, height=2.7, sharex=True)
+    for ax, (_, probe), values in zip(axes, probes.iterrows(), log_counts.T, strict=True):
+        ax.boxplot(
+            [values[batch == code] for code in places],
+            positions=places,
+            manage_ticks=False,
+            flierprops={"markersize": 2},
+            medianprops={"color": ORANGE},
+            boxprops={"color": GREY},
+        )
+        ax.set_title(f"{probe['name']} ({probe.get('class', 'control')})", fontsize="medium")
+        name_ticks(ax.xaxis, places, batches)
+    figure.supxlabel(batch_key, fontsize="medium")
+    figure.supylabel("log2 count", fontsize="medium")
+    return finish(figure)

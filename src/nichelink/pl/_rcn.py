@@ -1,0 +1,151 @@
+"""Results of `tl.rcn`."""
+
+from typing import Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.ticker import MaxNLocator
+
+from nichelink import get
+from nichelink._data.cohort import Cohort
+from nichelink._data.regions import WINDOW_COLUMNS
+from nichelink._results import store
+from nichelink._utils.types import Data
+from nichelink.pl._composition import composition
+from nichelink.pl._marks import heatmap
+from nichelink.pl._spatial import spatial
+from nichelink.pl._style import BLUE, ORANGE, finish, new_axes
+
+
+def elbow(data: Data, key: str = "rcn", *, table_key: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw the inertia for each number of RCNs, and mark the one chosen.
+
+    Parameters
+    ----------
+    data
+        The table that holds the result.
+    key
+        The result's key.
+    table_key
+        The table to use, when `data` is a SpatialData.
+    ax
+        The axes to draw on.
+
+    Examples
+    --------
+    >>> ax = nl.pl.elbow(cells)
+    """
+    entry = store.read(data, table_key, key, "tl.rcn")
+    inertia = store.part(entry, "elbow", "Run nl.tl.rcn with `n_clusters=None`.")
+    chosen = entry["params"]["n_clusters"]
+    stability = get.rcn(data, key, table_key=table_key)["stability"].iloc[0]
+
+    ax = new_axes(ax)
+    ax.plot(np.arange(1, len(inertia) + 1), inertia, "o-", color=BLUE, markersize=4)
+    ax.axvline(chosen, color=ORANGE, zorder=0)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    title = f"{chosen} RCNs" if np.isnan(stability) else f"{chosen} RCNs, stability {stability:.2f}"
+    ax.set(xlabel="Number of RCNs", ylabel="Inertia per cell", ylim=(0, None), title=title)
+    return finish(ax)
+
+
+def rcn_composition(data: Data, key: str = "rcn", *, table_key: str | None = None, ax: Axes | None = None) -> Axes:
+    """Draw each label's share of each RCN. A star marks an RCN that is mostly one patient's.
+
+    Parameters
+    ----------
+    data
+        The table that holds the result.
+    key
+        The result's key.
+    table_key
+        The table to use, when `data` is a SpatialData.
+    ax
+        The axes to draw on.
+
+    Examples
+    --------
+    >>> ax = nl.pl.rcn_composition(cells)
+    """
+    centroids = get.rcn_centroids(data, key, table_key=table_key)
+    clusters = get.rcn(data, key, table_key=table_key)
+    sizes = clusters["n_cells"] / clusters["n_cells"].sum()
+    stars = np.where(clusters["one_patient"], "*", "")
+    centroids.index = [f"{name}{star} ({size:.0%})" for (name, size), star in zip(sizes.items(), stars, strict=True)]
+    return finish(heatmap(ax, centroids, "Share", limit=None))
+
+
+def rcn_shares(
+    data: Data,
+    key: str = "rcn",
+    *,
+    groupby: str | None = None,
+    by: Literal["patient", "image"] = "patient",
+    table_key: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each patient's RCNs as a stacked bar.
+
+    Parameters
+    ----------
+    data
+        A cell table with RCNs.
+    key
+        The result's key.
+    groupby
+        An outcome by which to group the bars.
+    by
+        Whether bars are patients or images.
+    table_key
+        The table to use, when `data` is a SpatialData.
+    ax
+        The axes to draw on.
+
+    Examples
+    --------
+    >>> ax = nl.pl.rcn_shares(cells, groupby="response")
+    """
+    return composition(data, key, by=by, groupby=groupby, table_key=table_key, ax=ax)
+
+
+def rcn_map(
+    data: Data,
+    key: str = "rcn",
+    *,
+    image: str | None = None,
+    tile_key: str = "tile",
+    table_key: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw one image's RCNs, with the grid of its tiles if it has any.
+
+    Parameters
+    ----------
+    data
+        A cell table with RCNs.
+    key
+        The result's key.
+    image
+        The image's name. By default, the first.
+    tile_key
+        The key of the tiles.
+    table_key
+        The table to use, when `data` is a SpatialData.
+    ax
+        The axes to draw on.
+
+    Examples
+    --------
+    >>> ax = nl.pl.rcn_map(cells, image="P01_1")
+    """
+    cohort = Cohort(data, table_key)
+    image = cohort.images.names[0] if image is None else str(image)
+    ax = spatial(data, key, image=image, table_key=table_key, ax=ax)
+    if tile_key in cohort.adata.uns:
+        tiles = store.read(data, table_key, tile_key, "pp.tile")["tiles"]
+        windows = tiles.loc[tiles["image"] == image, WINDOW_COLUMNS].to_numpy()
+        squares = [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, x1, y0, y1 in windows]
+        grid = PolyCollection(squares, facecolors="none", edgecolors="black", linewidths=0.7)
+        ax.add_collection(grid, autolim=False)
+    return ax
