@@ -4,7 +4,10 @@ Run this file to write the table for a new format version. Those of earlier vers
 """
 
 import warnings
+from functools import partial
 from pathlib import Path
+
+import pandas as pd
 
 import nichelink as nl
 
@@ -12,14 +15,20 @@ LABEL, GROUP = "CD8+ T/NK $\\bad$", "_R/$x^$"
 STORED = Path(__file__).parent / "stored"
 
 
-def every_result():
-    cells = nl.datasets.simulate_cohort(n_patients=10, n_images=1, n_cells=110)
+def small_cohort(rng=0):
+    cells = nl.datasets.simulate_cohort(n_patients=10, n_images=1, n_cells=110, rng=rng)
     cells.obs["response"] = cells.obs["response"].cat.rename_categories({"responder": GROUP})
     cells.obs["nuclei"], cells.var["is_control"] = 50, cells.var_names == "SMA"
-    options = {"use_rep": "neighborhoods", "mask_obs": cells.obs.index.astype(int) % 4 == 0}
     with warnings.catch_warnings(action="ignore"):
         nl.pp.gate(cells, {"CD8": 3.5})
         nl.pp.phenotype(cells, {LABEL: "CD3+", "Tumor": "PanCK+", "tumor": "SMA+"})
+    return cells
+
+
+def every_result():
+    cells = small_cohort()
+    options = {"use_rep": "neighborhoods", "mask_obs": cells.obs.index.astype(int) % 4 == 0}
+    with warnings.catch_warnings(action="ignore"):
         nl.pp.filter_images(cells, min_cells=0)
         nl.pp.filter_rois(cells)
         nl.pp.cell_states(cells, n_combinations=3)
@@ -49,18 +58,19 @@ def every_result():
                 key_added=key,
                 **options,
             )
-        nl.tl.transfer(cells, cells, "opls", key_added="outside", mask_obs=options["mask_obs"])
+        source = small_cohort(rng=1)
+        source.obs["patient"] = source.obs["patient"].cat.rename_categories(lambda name: f"other {name}")
+        nl.tl.neighborhoods(source, "phenotype", radii=[20, 30])
+        nl.tl.opls(source, "response", use_rep="neighborhoods", n_permutations=0, n_bootstraps=0)
+        nl.tl.transfer(cells, source, "opls", key_added="outside", mask_obs=options["mask_obs"])
         nl.pp.normalize_controls(cells, controls=["SMA"])
     return cells
 
 
 def every_table(cells):
     get = nl.get
-    tables = [
-        read(cells, key)
-        for read in (get.metrics, get.predictions, get.confusion, get.curves)
-        for key in ("opls", "predict", "outside")
-    ]
+    by_row = [partial(read, level="row") for read in (get.predictions, get.confusion, get.curves)]
+    tables = [read(cells, key) for read in (get.metrics, *by_row) for key in ("opls", "predict", "outside")]
     tables += [read(cells, "predict") for read in (get.importances, get.interactions, get.shap_values, get.calibration)]
     tables += [
         get.tests(cells, "compare"),
@@ -81,6 +91,12 @@ def every_table(cells):
     )
     readers += (get.mean_enrichment, get.calibration_check, get.balance, get.correlations)
     return tables + [read(cells) for read in readers]
+
+
+def sums(table):
+    """Return the sum of each column of numbers, weighted by the rows' order."""
+    numbers = pd.DataFrame(table).select_dtypes("number").astype(float).reset_index(drop=True)
+    return {str(name): total for name, total in numbers.mul(numbers.index + 1, axis=0).sum().items()}
 
 
 def every_plot(cells):

@@ -69,6 +69,10 @@ def assert_same(a, b):
         assert list(a.columns) == list(b.columns)
         assert list(a.index.astype(str)) == list(b.index.astype(str))
         for name in a:
+            if isinstance(a[name].dtype, pd.CategoricalDtype) and isinstance(b[name].dtype, pd.CategoricalDtype):
+                # Their order picks the reference class.
+                assert list(a[name].cat.categories) == list(b[name].cat.categories), name
+                assert a[name].cat.ordered == b[name].cat.ordered, name
             pd.testing.assert_series_equal(
                 a[name].astype(object), b[name].astype(object), check_index=False, check_exact=True
             )

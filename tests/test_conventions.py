@@ -2,11 +2,13 @@ import ast
 import inspect
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import pytest
 
 import nichelink as nl
+from nichelink._results.reading import RECORDS
 
 PUBLIC = {
     f"{space}.{name}": getattr(getattr(nl, space), name)
@@ -30,22 +32,66 @@ def test_signatures_and_docstrings(name):
         assert parameters["rng"].default == 0
 
 
-@pytest.mark.parametrize(
-    ("layer", "never"),
-    [
-        ("_spatial", ("anndata", "tl", "pp", "get", "pl", "models", "_store", "_cohort")),
-        ("_stats", ("anndata", "tl", "pp", "get", "pl", "models", "_store", "_cohort")),
-        ("models", ("anndata", "tl", "pp", "get", "pl", "_store", "_cohort")),
-        ("get", ("tl", "pp", "pl", "models")),
-        ("pl", ("tl", "pp", "models")),
-        ("tl", ("get", "pl", "io")),
-    ],
-)
-def test_imports_point_one_way(layer, never):
-    for path in (Path(nl.__file__).parent / layer).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                assert not {*node.module.split("."), *(each.name for each in node.names)} & set(never), path
+SOURCE = Path(nl.__file__).parent
+MODULES = sorted(path.relative_to(SOURCE).as_posix() for path in SOURCE.glob("*/**/*.py"))
+ARRAYS = {"_utils", "_stats", "_spatial"}
+TABLES = ARRAYS | {"_results", "_data"}
+MAY_IMPORT = {
+    "_utils": {"_utils"},
+    "_stats": {"_utils", "_stats"},
+    "_spatial": ARRAYS,
+    "_tables": {"_utils", "_tables"},
+    "models": ARRAYS | {"models"},
+    "_results": {"_utils", "_results"},
+    "_data": TABLES,
+    "_slides": TABLES | {"_slides"},
+    "_fitting": TABLES | {"_fitting", "models"},
+    "datasets": TABLES | {"datasets"},
+    "io": TABLES | {"_tables", "io"},
+    "pp": TABLES | {"_tables", "_slides"},
+    "tl": TABLES | {"_slides", "_fitting", "models"},
+    "get": TABLES | {"get"},
+    "pl": {"_utils", "_data", "_results.tables", "get", "pl"},
+}
+
+
+def imports(module):
+    """Yield the dotted name of everything that a module imports, also inside functions."""
+    for node in ast.walk(ast.parse((SOURCE / module).read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, "Imports are absolute."
+            yield from (f"{node.module}.{each.name}" for each in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+
+
+@pytest.mark.parametrize("folder", sorted({module.split("/")[0] for module in MODULES}))
+def test_imports_point_one_way(folder):
+    for module in (name for name in MODULES if name.startswith(f"{folder}/")):
+        allowed = MAY_IMPORT[folder] | {"__version__"} | ({folder} if module.endswith("__init__.py") else set())
+        for name in imports(module):
+            if name.startswith("nichelink."):
+                assert f"{name}.".startswith(tuple(f"nichelink.{each}." for each in allowed)), (module, name)
+            if folder in ARRAYS | {"_tables", "models"} and module != "_utils/types.py":
+                assert name not in ("anndata", "anndata.AnnData", "spatialdata"), module
+
+
+def test_every_module_is_in_a_folder_that_the_manual_names():
+    assert [path.name for path in SOURCE.glob("*.py")] == ["__init__.py"]
+    manual = (Path(__file__).parents[1] / "docs" / "architecture.md").read_text(encoding="utf-8")
+    assert [folder for folder in MAY_IMPORT if f"`{folder}`" not in manual] == []
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLIC if name.startswith(("pp", "tl"))])
+def test_a_record_has_room_for_every_argument(name):
+    if name in ("pp.setup", "pp.add_metadata"):  # They leave the design, and plain columns.
+        assert name not in RECORDS
+        return
+    parts = typing.get_type_hints(RECORDS[name])
+    held = set(parts) | set(typing.get_type_hints(parts["params"]) if "params" in parts else [])
+    held |= {"layer"} if name == "pp.gate" else set()  # a column of its thresholds
+    plumbing = {"data", "source", "client", "table_key", "source_table_key", "key_added", "copy"}
+    assert set(inspect.signature(PUBLIC[name]).parameters) - plumbing <= held
 
 
 def test_importing_loads_no_heavy_library():

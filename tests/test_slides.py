@@ -115,7 +115,7 @@ def test_a_killed_worker_changes_nothing(slides, client, tmp_path):
 def test_bad_slides_are_named_before_any_work(slides, tmp_path):
     _, paths = slides
     (tmp_path / "cut.h5ad").write_bytes(paths[0].read_bytes()[:5000])
-    with pytest.raises(ValueError, match=r"cut\.h5ad can't be used"):
+    with pytest.raises(ValueError, match=r"cut\.h5ad: It can't be read"):
         nl.tl.rcn([*paths, tmp_path / "cut.h5ad"], "phenotype")
     with pytest.raises(FileNotFoundError, match="absent"):
         nl.tl.rcn([tmp_path / "absent.h5ad"], "phenotype")
@@ -169,3 +169,33 @@ def test_folds_and_permutations_run_on_the_cluster(client):
     assert_same(
         nl.tl.predict(rois, "metastasis", client=client, **options), nl.tl.predict(rois, "metastasis", **options)
     )
+
+
+def test_a_fault_of_ours_is_not_blamed_on_a_slide(slides, monkeypatch):
+    _, paths = slides
+    monkeypatch.setattr("nichelink.tl._rcn.nearest_centroids", lambda *arguments: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as caught:
+        nl.tl.rcn(paths, "phenotype", n_clusters=2, n_bootstraps=0)
+    assert "P01.h5ad" in caught.value.__notes__[0]
+    with pytest.raises(KeyError, match=r"P01\.h5ad: 'area' is not in"):
+        nl.tl.region_features(paths, "phenotype", by="area")
+
+
+def test_slides_whose_rcns_were_fitted_apart_are_refused(slides, tmp_path):
+    cells, _ = slides
+    halves = [cells[cells.obs["patient"].isin(some)].copy() for some in (["P02", "P03"], ["P04", "P05"])]
+    paths = [tmp_path / "a.h5ad", tmp_path / "b.h5ad"]
+    for half, path in zip(halves, paths, strict=True):
+        nl.tl.rcn(half, "phenotype", n_clusters=3, n_bootstraps=0)
+        half.write_h5ad(path)
+    for cluster_key in ("phenotype", "rcn"):
+        with pytest.raises(ValueError, match="fitted separately"):
+            nl.tl.region_features(paths, cluster_key, families=None if cluster_key == "phenotype" else ["count"])
+    nl.tl.transfer(halves[1], halves[0], "rcn")
+    halves[1].write_h5ad(paths[1])
+    shares = nl.tl.region_features(paths, "phenotype", families="rcn")
+    np.testing.assert_array_equal(shares.X[4:], nl.tl.region_features(halves[1], "phenotype", families="rcn").X)
+
+    in_pixels = nl.pp.setup(paths, library_key="image", patient_key="patient", microns_per_unit=0.5)
+    with pytest.raises(ValueError, match="no longer holds"):
+        nl.tl.region_features(in_pixels, "phenotype")

@@ -1,10 +1,13 @@
+import json
+import warnings
+
 import anndata as ad
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from everything import STORED, every_plot, every_result, every_table
-from helpers import assert_same, threads
+from everything import STORED, every_plot, every_result, every_table, sums
+from helpers import assert_same, refused, threads
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,8 +41,53 @@ def test_every_released_format_opens_plots_and_transfers(version):
     assert_same(cells, before)
     nl.tl.transfer(cells, before, "rcn", key_added="again")
     assert cells.obs["again"].tolist() == cells.obs["rcn"].tolist()
-    nl.tl.transfer(cells, before, "predict", key_added="model")
-    assert nl.get.metrics(cells, "model")["patient_auroc"] > 0.5
+    other = before.copy()  # New patients, much like the old.
+    other.obs["patient"] = other.obs["patient"].cat.rename_categories(str.lower)
+    other.obsm["neighborhoods"] += 1
+    for key in ("predict", "opls"):
+        nl.tl.transfer(other, before, key)
+        assert nl.get.metrics(other, key)["patient_auroc"] > 0.5
+        with refused(cells, "training patients"):
+            nl.tl.transfer(cells, before, key, key_added="model")
+
+
+def test_format_1_reads_with_the_numbers_of_its_release():
+    cells = ad.read_h5ad(STORED / "format_1.h5ad")
+    expected = json.loads((STORED / "format_1_sums.json").read_text())
+    assert [sums(table) for table in every_table(cells)] == [pytest.approx(each, rel=1e-12) for each in expected]
+
+
+def test_format_1_results_are_replaced_whole_and_follow_the_design():
+    cells = ad.read_h5ad(STORED / "format_1.h5ad")
+    with warnings.catch_warnings(action="error"):
+        nl.tl.compartments(cells, "phenotype", key_added="predict")
+    assert not {"predict_cv", "predict_shap"} & set(cells.obsm)
+    assert cells.uns["nichelink"]["format_version"] == FORMAT_VERSION
+    cells.obs["rcn"] = cells.obs["rcn"].cat.rename_categories({"RCN1": "nest"})
+    assert nl.get.rcn(cells).index[0] == "nest"
+    before = every_table(again := ad.read_h5ad(STORED / "format_1.h5ad"))
+    with pytest.warns(UserWarning, match="no longer hold"):
+        nl.pp.setup(again, library_key="image", patient_key="patient", microns_per_unit=2)
+    with refused(again, "no longer holds"):
+        nl.get.ripley(again)
+    nl.pp.setup(again, library_key="image", patient_key="patient", microns_per_unit=1)
+    assert list(map(sums, every_table(again))) == list(map(sums, before))
+
+
+def test_a_record_tells_how_it_was_made(cohort):
+    regions = nl.tl.region_features(cohort, "phenotype", families="proportion")
+    options = {"method": "permutation", "n_permutations": 50, "mask_obs": regions.obs["patient"] != "P01"}
+    nl.tl.compare(regions, "response", rng=np.random.default_rng(3), **options)
+    told = nl.get.settings(regions, "compare")
+    assert told[["tool", "version", "method", "patient_key", "mask_obs"]].tolist() == [
+        "tl.compare",
+        nl.__version__,
+        "permutation",
+        "patient",
+        "22 of 24",
+    ]
+    nl.tl.compare(regions, "response", rng=told["rng"], key_added="again", **options)
+    assert_same(nl.get.tests(regions, "again"), nl.get.tests(regions, "compare"))
 
 
 @given(st.lists(st.text("aA/\\%2Ff._ +µ", min_size=1, max_size=5), min_size=1, max_size=6, unique=True))

@@ -7,8 +7,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.metrics import r2_score
 
 from nichelink._stats.opls_validation import Validation
+from nichelink._stats.outcomes import Classes, Number
 from nichelink._stats.pls import signed_vip
-from nichelink._stats.resampling import PatientOutcome
 from nichelink.models import OPLS
 
 
@@ -36,7 +36,7 @@ def test_fast_path_equals_pyopls(n_features, missing, kind):
     }
     X = 1e4 + X * rng.uniform(0.1, 50, n_features)
     X[rng.random(X.shape) < missing] = np.nan
-    outcome = PatientOutcome(y[kind].astype(float), patient, kind == "patient class")
+    outcome = (Classes if kind == "patient class" else Number)(y[kind].astype(float), patient)
     validation, fold = Validation(X, outcome, 2, 4), outcome.folds(4, rng)
     held_out = validation.cross_validate(fold, rng)
     np.testing.assert_allclose(held_out.prediction, pyopls_held_out(X, outcome.y, fold[patient]), rtol=0, atol=1e-8)
@@ -50,7 +50,7 @@ def test_fast_path_equals_pyopls(n_features, missing, kind):
 def test_each_permutation_equals_a_pyopls_loop(patient_level):
     rng = np.random.default_rng(2)
     X, patient = patient_rows(rng.integers(20, 40, 9), 5, rng)
-    outcome = PatientOutcome(np.sin(patient) + (0 if patient_level else X[:, 0]), patient, False)
+    outcome = Number(np.sin(patient) + (0 if patient_level else X[:, 0]), patient)
     fold = outcome.folds(3, rng)
     null = Validation(X, outcome, 2, 3).null(fold, 6, np.random.default_rng(5))
 

@@ -223,15 +223,18 @@ def test_transfer_after_saving_matches_features_by_name(rows, model, tmp_path):
     else:
         predict(rows, model=own or model, n_folds=3, covariates=["sex"])
     rows.write_h5ad(tmp_path / "source.h5ad")
-    source, new = ad.read_h5ad(tmp_path / "source.h5ad"), rows[:, ::-1].copy()
-    nl.tl.transfer(rows, rows, "predict", model=own, key_added="outside")
+    source, trained = ad.read_h5ad(tmp_path / "source.h5ad"), rows.copy()
+    rows.X[:, 0] += 0.01
+    rows.obs["patient"] += 100
+    new = rows[:, ::-1].copy()
+    nl.tl.transfer(rows, trained, "predict", model=own, key_added="outside")
     nl.tl.transfer(new, source, "predict", model=own, key_added="outside")
     assert_same(new.obsm["outside_cv"], rows.obsm["outside_cv"])
     assert nl.get.metrics(new, "outside")["patient_auroc"] > 0.95
     if model is None:
-        X = np.column_stack([rows.X[:, :4], np.log1p(rows.X[:, 4])])
+        X, new_X = (np.column_stack([each.X[:, :4], np.log1p(each.X[:, 4])]) for each in (trained, rows))
         np.testing.assert_allclose(
-            new.obsm["outside_cv"]["predicted"], nl.models.OPLS().fit(X, rows.obs["y"])._response(X)
+            new.obsm["outside_cv"]["predicted"], nl.models.OPLS().fit(X, rows.obs["y"])._response(new_X)
         )
     del new.obs["y"]
     nl.tl.transfer(new, source, "predict", model=own)
@@ -255,7 +258,7 @@ def test_bad_input(rows, monkeypatch):
             predict(rows, outcome, **options)
     with pytest.warns(UserWarning, match="batch all but determines"):
         predict(rows, "site", model="logistic")
-    nl.pp.setup(rows, library_key=None, patient_key="patient")
+    nl.pp.setup(rows, library_key=None, patient_key="patient", batch_key=None)
     with refused(rows, "needs a grouping"):
         predict(rows, model="gpboost")
     monkeypatch.setitem(sys.modules, "xgboost", None)
@@ -279,3 +282,26 @@ def test_real_cohorts_reach_their_reference_figures(name, outcome, tile_size, au
     found = predict(regions, outcome, n_bootstraps=500, explain=False)
     assert found["patient_auroc_low"] < auroc < found["patient_auroc_high"]
     assert found["patient_auroc"] == pytest.approx(auroc, abs=0.07)
+
+
+def test_a_classifier_without_probabilities_gets_no_scores_of_them(rows):
+    found = predict(rows, model=make_pipeline(StandardScaler(), SVC()), n_folds=3, explain=False, n_permutations=2)
+    assert found["patient_auroc"] > 0.9
+    assert not found.index.str.contains("brier|log_loss").any()
+    assert rows.uns["predict"]["statistic"]["name"] == "patient_auroc"
+    with refused(rows, "no probabilities"):
+        nl.get.calibration(rows, "predict")
+
+
+def test_arguments_that_would_do_nothing_are_refused(rows):
+    with refused(rows, "takes no `n_folds`"):
+        predict(rows, split="batch", n_folds=3)
+    with refused(rows, "needs `filter_by`"):
+        predict(rows, filter_min=0.1)
+
+
+def test_confusion_counts_what_its_plot_counts(rows):
+    predict(rows, model=nl.models.LightGBM(n_estimators=np.int64(10)), n_folds=np.int64(3))
+    assert nl.get.confusion(rows, "predict").to_numpy().sum() == 18
+    assert nl.get.confusion(rows, "predict", level="row").to_numpy().sum() == rows.n_obs
+    assert_same(nl.get.curves(rows, "predict"), nl.get.curves(rows, "predict", level="patient"))

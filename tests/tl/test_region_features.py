@@ -193,3 +193,9 @@ def test_all_families_means_those_that_the_table_allows(cohort):
     assert not families & {"rcn", "subpopulation"}
     with refused(cohort, "'rcn' is not in"):
         nl.tl.region_features(cohort, "phenotype", families=["rcn"])
+
+
+def test_the_heatmap_of_a_feature_with_gaps_has_an_sd_of_one(cohort):
+    regions = nl.tl.region_features(cohort, "phenotype", families="proportion")
+    regions.X[::2, 0] = np.nan
+    np.testing.assert_allclose(nl.get.clustered(regions).std(), 1)

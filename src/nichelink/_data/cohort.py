@@ -1,21 +1,23 @@
 """Read a table as its design describes it: patients, images, coordinates and labels."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from nichelink._data.columns import column, dense
+from nichelink._data.columns import column, dense, plain_column
 from nichelink._data.factors import Factor, Labels, factor, nest
 from nichelink._data.spatialdata import annotates_elements, element_centroids
 from nichelink._results.design import Design, design_of
 from nichelink._results.frames import column_names
-from nichelink._results.tables import table_of
+from nichelink._results.tables import TableLike, table_of
 from nichelink._utils.caching import cached_property
 from nichelink._utils.checks import listing, require_key
 from nichelink._utils.groups import first_rows, group_rows, indicator
+from nichelink._utils.missing import is_missing_id
 from nichelink._utils.names import unique_names
 from nichelink._utils.types import Array, Data
 
@@ -33,17 +35,23 @@ class Cohort:
         self, data: Data, table_key: str | None = None, design: Design | None = None, table: AnnData | None = None
     ) -> None:
         self.data = data
-        self.adata = table_of(data, table_key) if table is None else table
+        self.adata: TableLike = table_of(data, table_key) if table is None else table
         self.design = design or design_of(self.adata)
 
     def identifiers(self, key: str | None) -> Factor:
         """Read a design column, in which every row must have a value."""
         if key is None:
             return Factor(np.zeros(self.adata.n_obs, np.int8), ["all"]).used()
-        ids = factor(column(self.adata, key))
-        if missing := np.count_nonzero(ids.codes < 0):
-            raise ValueError(f"obs[{key!r}] is missing for {missing:,} rows. Fill it in, or drop those rows.")
-        return ids.used()
+        ids = factor(plain_column(self.adata, key)).used()
+        # Rows whose id is such a word would all be taken for one patient or image.
+        words = [code for code, name in enumerate(ids.names) if is_missing_id(name)]
+        is_missing = np.isin(ids.codes, [-1, *words]) if words else ids.codes < 0
+        if n_missing := np.count_nonzero(is_missing):
+            written = f", where it reads {listing(ids.names[code] for code in words)}" if words else ""
+            raise ValueError(
+                f"obs[{key!r}] is missing for {n_missing:,} rows{written}. Fill it in, or drop those rows."
+            )
+        return ids
 
     @cached_property
     def patients(self) -> Factor:
@@ -96,23 +104,30 @@ class Cohort:
         """Return some whole images' positions, without visiting the other images' elements."""
         if "coordinates" in vars(self) or not annotates_elements(self.data, self.adata):
             return self.coordinates[rows]
-        return Cohort(self.data, design=self.design, table=self.adata[rows]).coordinates
+        return Cohort(self.data, design=self.design, table=self._rows(rows)).coordinates
+
+    def _rows(self, rows: Array) -> AnnData:
+        """Return a view of some rows. Only a table in memory is ever cut."""
+        return cast(AnnData, self.adata)[rows]
 
     def patient_of(self, groups: Factor) -> list[str]:
         """Return the patient of each image or region."""
         return [self.patients.names[code] for code in self.patients.codes[first_rows(groups.codes, len(groups.names))]]
 
-    def tickets(self, seed: int) -> Array:
+    def random_numbers(self, seed: int) -> Array:
         """Give each cell a uniform random number that stays the same however the cohort is cut into stores."""
-        images, tickets = group_rows(self.images.codes, len(self.images.names)), np.empty(self.adata.n_obs)
-        for i, name in enumerate(self.images.names):
-            tickets[images.of(i)] = np.random.default_rng([seed, *name.encode()]).random(len(images.of(i)))
-        return tickets
+        images = group_rows(self.images.codes, len(self.images.names))
+        numbers = np.empty(self.adata.n_obs)
+        for code, name in enumerate(self.images.names):
+            rows = images.of(code)
+            numbers[rows] = np.random.default_rng([seed, *name.encode()]).random(len(rows))
+        return numbers
 
     def subset(self, rows: Array) -> "Cohort":
         """Return some whole patients as a cohort of their own, with its coordinates in µm."""
-        adata = self.adata[rows].copy()
+        adata = self._rows(rows).copy()
         adata.obsm[self.design.spatial_key] = self.coordinates[rows]
+        # `uns` keeps the design under which the table's results were made.
         piece = Cohort(adata, design=replace(self.design, microns_per_unit=1.0))
         piece.images = self.images.take(rows)
         return piece
@@ -142,7 +157,7 @@ class Cohort:
         adata = self.adata
         require_key(cluster_key, [*adata.obs.columns, *adata.obsm], "`obs` or `obsm`")
         if cluster_key in adata.obs:
-            codes, names = factor(adata.obs[cluster_key])
+            codes, names = factor(column(adata, cluster_key))
             members = indicator(codes, len(names))
         else:
             members, names = _memberships(adata.obsm[cluster_key], cluster_key)

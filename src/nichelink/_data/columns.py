@@ -4,20 +4,32 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from scipy import sparse
 
+from nichelink._data.rcn_fits import fits_under, require_one_fit
+from nichelink._results.reading import require_current
+from nichelink._results.tables import TableLike
 from nichelink._utils.checks import require_key
 from nichelink._utils.types import Array
 
 
-def column(adata: AnnData, key: str) -> pd.Series:
-    """Return an ``obs`` column."""
+def column(adata: TableLike, key: str) -> pd.Series:
+    """Return an ``obs`` column, unless it has lost the meaning that one of our tools gave it."""
+    values = plain_column(adata, key)
+    if isinstance(key, str):
+        require_current(adata, "obs", key)
+        if len(fits := fits_under(adata, key)) > 1:
+            require_one_fit(key, fits, values.unique())
+    return values
+
+
+def plain_column(adata: TableLike, key: str) -> pd.Series:
+    """Return an ``obs`` column that is only carried along."""
     require_key(key, adata.obs.columns, "`obs`")
     return adata.obs[key]
 
 
-def matrix(adata: AnnData, layer: str | None) -> Any:
+def matrix(adata: TableLike, layer: str | None) -> Any:
     """Return ``X`` or a layer."""
     if layer is not None:
         require_key(layer, [name for name in adata.layers if name is not None], "`layers`")
@@ -32,7 +44,7 @@ def dense(values: Any) -> Array:
     return values.toarray() if sparse.issparse(values) else np.asarray(values)
 
 
-def row_values(adata: AnnData, key: str, layer: str | None = None) -> pd.Series:
+def row_values(adata: TableLike, key: str, layer: str | None = None) -> pd.Series:
     """Return an ``obs`` column, or else one variable's values."""
     if key in adata.obs or key not in adata.var_names:
         return column(adata, key)

@@ -15,6 +15,11 @@ from nichelink._utils.types import Array
 _MAX_LEVELS = 100
 
 
+def level_column_name(key: str, level: str) -> str:
+    """Name the 0/1 column of one level of a covariate."""
+    return f"{key}: {level}"
+
+
 def read_covariates(adata: AnnData, rows: Array, names: Sequence[str]) -> tuple[Array, pd.DataFrame]:
     """Return the rows that have all covariates, and those as numbers."""
     for name in names:
@@ -30,7 +35,8 @@ def read_covariates(adata: AnnData, rows: Array, names: Sequence[str]) -> tuple[
         codes, levels = factor(values).used()
         if len(levels) > _MAX_LEVELS:
             raise ValueError(f"The covariate {name!r} has {len(levels):,} levels, over {_MAX_LEVELS}. Make it numeric.")
-        columns |= {f"{name}: {level}": (codes == code) * 1.0 for code, level in enumerate(levels) if code}
+        for code, level in enumerate(levels[1:], start=1):
+            columns[level_column_name(name, level)] = (codes == code).astype(np.float64)
     return rows, pd.DataFrame(columns, index=range(len(rows)))
 
 

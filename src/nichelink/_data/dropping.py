@@ -1,26 +1,45 @@
 """What the quality filters share."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from nichelink._results import store
+from nichelink._data.cohort import Cohort
+from nichelink._results.design import declared_design
+from nichelink._results.preparation import FilterRecord
+from nichelink._results.tables import table_of
+from nichelink._results.writing import Edits, write
 from nichelink._utils.checks import listing, warn
 from nichelink._utils.types import Array, Data
 
 
 def join_reasons(failures: Mapping[str, Array]) -> Array:
+    """Return the names of the checks that each item fails, as one text."""
     failed = np.column_stack(list(failures.values()))
     return np.array(["; ".join(np.compress(row, list(failures))) for row in failed], dtype=object)
 
 
 def keep_rows(
-    data: Data, table_key: str | None, copy: bool, keep: Array, key: str, entry: dict[str, Any], rows: str
+    data: Data, table_key: str | None, key: str, record: FilterRecord, keep: Array, *, noun: str, copy: bool
 ) -> "Data | None":
-    reasons = listing(entry["dropped"]["reason"].unique())
+    """Drop the other rows, and tell the user what went."""
+    reasons = listing(record.dropped["reason"].unique())
     if not keep.any():
-        raise ValueError(f"All {rows} would be dropped: {reasons}. Lower the limits.")
+        raise ValueError(f"All {noun} would be dropped: {reasons}. Lower the limits.")
+    lost = _patients_lost(data, table_key, keep)
     if not keep.all():
-        warn(f"{(~keep).sum():,} of {len(keep):,} {rows} were dropped: {reasons}. See nl.get.dropped(data, {key!r}).")
-    return store.write(data, table_key, copy=copy, keep=keep, uns={key: entry})
+        message = f"{(~keep).sum():,} of {len(keep):,} {noun} were dropped: {reasons}."
+        if lost:
+            message += f" That removes {len(lost):,} of the patients altogether: {listing(lost)}."
+        warn(f"{message} See nl.get.dropped(data, {key!r}).")
+    return write(data, table_key, key, replace(record, patients_dropped=lost), copy=copy, edits=Edits(keep=keep))
+
+
+def _patients_lost(data: Data, table_key: str | None, keep: Array) -> list[str] | None:
+    """Return the patients who have no row left, or None if patients are not declared."""
+    if declared_design(table_of(data, table_key)) is None:
+        return None
+    codes, names = Cohort(data, table_key).patients
+    n_kept = np.bincount(codes[keep], minlength=len(names))
+    return [names[code] for code in np.flatnonzero(n_kept == 0)]

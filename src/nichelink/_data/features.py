@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
-from nichelink._data.columns import dense, matrix
+from nichelink._data.columns import dense
+from nichelink._data.feature_sources import feature_source, flag
 from nichelink._data.masks import as_mask
-from nichelink._results.frames import column_names, plain
+from nichelink._data.rcn_fits import fits_under, keys_with_fits, require_one_fit
 from nichelink._utils.checks import as_list, listing, require_choice, require_key, require_room
 from nichelink._utils.names import unique_names
 from nichelink._utils.types import Array, Mask, Transform
+
+_SIGNED_FAMILIES = ["delta_l", "cluster_score", "enrichment"]
+_ROWS_CHECKED_FOR_FRACTIONS = 10_000
 
 
 @dataclass(frozen=True)
@@ -38,100 +40,110 @@ class Features:
         """Which features are known to be counts, shares, distances or intensities, for which a ratio has meaning."""
         known = flag(self.described, "is_count") | ("measured_in" in self.described)
         if "family" in self.described:
-            known |= ~self.described["family"].isin(["delta_l", "cluster_score", "enrichment"]).to_numpy()
-        return known & ~(self.values < 0).any(axis=0) & ~flag(self.described, "is_rescaled")
+            family = self.described["family"]
+            known |= (family.notna() & ~family.isin(_SIGNED_FAMILIES)).to_numpy()
+        has_negatives = (self.values < 0).any(axis=0)
+        return known & ~has_negatives & ~flag(self.described, "is_rescaled")
 
 
 def read_features(
     adata: AnnData,
     rows: Array,
-    layer: str | None,
-    use_rep: str | None,
-    mask_var: Mask,
-    transform: Transform,
-    exclude: str | None = None,
+    *,
+    layer: str | None = None,
+    use_rep: str | None = None,
+    mask_var: Mask = None,
+    transform: Transform = "auto",
+    outcome: str | None = None,
     families: Sequence[str] | None = None,
+    mirrors: bool = False,
 ) -> Features:
-    """Read features from ``X``, a layer or ``obsm``."""
+    """Read features from ``X``, a layer or ``obsm``. The outcome is never among them.
+
+    A symmetric pair is read in one direction, unless `mirrors`.
+    """
     require_choice("transform", transform, ("auto", "log1p", "none", None))
     source, described = feature_source(adata, layer, use_rep)
-    if mask_var is None:
-        kept = ~flag(described, "is_control")
-    elif not isinstance(mask_var, str) and pd.api.types.infer_dtype(np.asarray(mask_var, object)) == "string":
-        names = np.asarray(mask_var).tolist()
-        for name in names:
-            require_key(name, described.index, "the features")
-        kept = described.index.isin(names)
-    else:
-        kept = as_mask(mask_var, described, "mask_var")
+    chosen = _chosen_by_mask(described, mask_var)
     if families is not None:
-        families, family = as_list(families), described.get("family", pd.Series())
-        for name in families or [""]:
-            require_key(name, set(family), "this table's feature families")
-        kept = kept & family.isin(families).to_numpy()
-    columns = np.flatnonzero(kept & (described.index != exclude) & ~_repeats(described, kept, exclude))
+        chosen = chosen & _in_families(described, as_list(families))
+    is_outcome = described.index == outcome
+    if not mirrors:
+        chosen = chosen & ~_repeats(described, chosen, is_outcome)
+    columns = np.flatnonzero(chosen & ~is_outcome)
     if not len(columns):
         raise ValueError("No features are left. Check `use_rep`, `layer` and `mask_var`.")
     require_room(8 * len(rows) * len(columns), "The features", "Narrow them with `mask_obs` or `mask_var`")
+    for key in keys_with_fits(adata):
+        require_one_fit(key, fits_under(adata, key), described.index[columns])
 
     selected = source[rows]
-    values = dense(selected if len(columns) == len(described) else selected[:, columns]).astype(np.float64, order="C")
+    if len(columns) < len(described):
+        selected = selected[:, columns]
+    values = dense(selected).astype(np.float64, order="C")
     described = described.iloc[columns]
     if (infinite := np.isinf(values).any(axis=0)).any():
         raise ValueError(f"{listing(described.index[infinite])} hold infinite values. Set those to NaN.")
-    negative = (values < 0).any(axis=0)
-    if transform == "log1p" and negative.any():
-        raise ValueError(f"{listing(described.index[negative])} hold negative values. Leave `transform` out.")
-    logged = (
-        flag(described, "is_count") & ~negative if transform == "auto" else np.full(len(columns), transform == "log1p")
-    )
-    np.log1p(values, out=values, where=True if logged.all() else logged)
-    return Features(values, unique_names(map(str, described.index)), logged, described.reset_index(drop=True))
+    described = _without_rescaled_counts(described, values)
+    logged = _to_be_logged(described, values, transform)
+    np.log1p(values, out=values, where=True if logged.all() else logged)  # A mask would slow the common case.
+    return Features(values, unique_names(described.index), logged, described.reset_index(drop=True))
 
 
-def _repeats(described: pd.DataFrame, kept: Array, outcome: str | None) -> Array:
+def _chosen_by_mask(described: pd.DataFrame, mask_var: Mask) -> Array:
+    if mask_var is None:
+        return ~flag(described, "is_control")
+    if isinstance(mask_var, str):
+        names_a_feature = mask_var in described.index and mask_var not in described.columns
+        return described.index == mask_var if names_a_feature else as_mask(mask_var, described, "mask_var")
+    if pd.api.types.infer_dtype(np.asarray(mask_var, object)) != "string":
+        return as_mask(mask_var, described, "mask_var")
+    names = np.asarray(mask_var).tolist()
+    for name in names:
+        require_key(name, described.index, "the features")
+    return described.index.isin(names)
+
+
+def _in_families(described: pd.DataFrame, families: list[str]) -> Array:
+    family = described.get("family", pd.Series())
+    for name in families or [""]:
+        require_key(name, set(family.dropna()), "this table's feature families")
+    return family.isin(families).to_numpy()
+
+
+def _repeats(described: pd.DataFrame, chosen: Array, is_outcome: Array) -> Array:
     """Mark each symmetric pair feature whose other direction is already a feature, or is the outcome."""
-    if not (mirror := flag(described, "is_mirror")).any():
-        return mirror
-    forth, back = (
-        pd.MultiIndex.from_frame(described[["family", "radius", *ends]].astype(str))
-        for ends in (("center", "neighbor"), ("neighbor", "center"))
-    )
-    is_outcome = described.index == outcome
-    return (mirror & back.isin(forth[kept & ~mirror | is_outcome])) | back.isin(forth[is_outcome & mirror])
+    is_mirror = flag(described, "is_mirror")
+    if not is_mirror.any():
+        return is_mirror
+    pairs = pd.MultiIndex.from_frame(described[["family", "radius", "center", "neighbor"]].astype(str))
+    reversed_pairs = pairs.swaplevel()
+    originals = pairs[(chosen & ~is_mirror) | is_outcome]
+    mirrors_a_feature = is_mirror & reversed_pairs.isin(originals)
+    is_mirrored_by_outcome = reversed_pairs.isin(pairs[is_outcome & is_mirror])
+    return mirrors_a_feature | is_mirrored_by_outcome
 
 
-def flag(described: pd.DataFrame, name: str) -> Array:
-    if name not in described:
-        return np.zeros(len(described), bool)
-    return described[name].astype("boolean").to_numpy(bool, na_value=False)
+def _without_rescaled_counts(described: pd.DataFrame, values: Array) -> pd.DataFrame:
+    """Unmark counts of cells that have fractions: in any dtype they are whole, until the user rescales them."""
+    counts_cells = flag(described, "is_count") & ("radius" in described)
+    some_rows = values[:: 1 + len(values) // _ROWS_CHECKED_FOR_FRACTIONS, counts_cells]
+    if not (some_rows % 1 > 0).any():
+        return described
+    is_count = flag(described, "is_count") & ~counts_cells
+    return described.assign(is_count=is_count, is_rescaled=flag(described, "is_rescaled") | counts_cells)
 
 
-def feature_source(adata: AnnData, layer: str | None, use_rep: str | None) -> tuple[Any, pd.DataFrame]:
-    """Return a matrix whose rows can be indexed, and a table that describes its columns."""
-    if use_rep in (None, "X"):
-        source, described = matrix(adata, layer), adata.var
-        if layer is not None or "log1p" in adata.uns:  # scanpy leaves that mark when it takes logs
-            described = described.assign(is_count=False, is_log2=False, is_rescaled=True)
-    else:
-        require_key(use_rep, adata.obsm, "`obsm`", "nl.tl.neighborhoods writes 'neighborhoods'.")
-        source = adata.obsm[use_rep]
-        if not isinstance(source, pd.DataFrame):
-            described = pd.DataFrame(index=[f"{use_rep}_{i + 1}" for i in range(source.shape[1])])
-        else:
-            described = pd.DataFrame(index=column_names(source))
-            if not all(map(pd.api.types.is_numeric_dtype, source.dtypes)):
-                raise ValueError(f"obsm[{use_rep!r}] holds text. Features must be numbers.")
-            entry = adata.uns.get(use_rep)
-            if isinstance(entry, dict) and entry.get("tool") == "tl.neighborhoods":
-                described = described.join(plain(entry["features"]).set_index("feature"))
-                described["is_count"] = [dtype.kind in "iu" for dtype in source.dtypes]
-            source = source.to_numpy() if source.dtypes.nunique() == 1 else source.to_numpy(np.float64)
-    return (source.tocsr() if sparse.issparse(source) else source), described
+def _to_be_logged(described: pd.DataFrame, values: Array, transform: Transform) -> Array:
+    has_negatives = (values < 0).any(axis=0)
+    if transform == "auto":
+        return flag(described, "is_count") & ~has_negatives
+    if transform == "log1p" and has_negatives.any():
+        raise ValueError(f"{listing(described.index[has_negatives])} hold negative values. Leave `transform` out.")
+    return np.full(len(described), transform == "log1p")
 
 
 def name_features(table: pd.DataFrame, features: Features) -> pd.DataFrame:
     """Add each feature's name, and what it measures."""
-    return table.assign(feature=features.names).join(
-        features.described.filter(["family", "center", "neighbor", "radius"])
-    )
+    measures = features.described.filter(["family", "center", "neighbor", "radius"])
+    return table.assign(feature=features.names).join(measures)

@@ -5,10 +5,8 @@ import pandas as pd
 from anndata import AnnData
 
 from nichelink._utils.checks import require_key, warn
+from nichelink._utils.missing import is_missing
 from nichelink._utils.types import Array, Mask
-
-# What a missing value becomes after `astype(str)`, or in a sheet read as text.
-MISSING_TEXT = ("", "nan", "NaN", "NA", "N/A", "n/a", "<NA>")
 
 
 def select_rows(adata: AnnData, mask_obs: Mask) -> Array:
@@ -20,12 +18,12 @@ def select_rows(adata: AnnData, mask_obs: Mask) -> Array:
 
 
 def as_mask(mask: Mask, table: pd.DataFrame, name: str) -> Array:
+    """Read the argument `name` as one boolean for each row of a table. A gap is False."""
     if isinstance(mask, str):
         require_key(mask, table.columns, f"the columns that `{name}` can name")
         mask = table[mask]
-    reordered = isinstance(mask, pd.Series) and not mask.index.equals(table.index) and mask.index.is_unique
-    if reordered and table.index.isin(mask.index).all():  # type: ignore[union-attr]
-        mask = mask.reindex(table.index)  # type: ignore[union-attr]
+    if isinstance(mask, pd.Series) and _needs_aligning(mask.index, table.index):
+        mask = mask.reindex(table.index)
     values = pd.Series(mask).convert_dtypes()
     if not pd.api.types.is_bool_dtype(values) or len(values) != len(table):
         raise ValueError(
@@ -35,11 +33,21 @@ def as_mask(mask: Mask, table: pd.DataFrame, name: str) -> Array:
     return values.astype("boolean").to_numpy(bool, na_value=False)
 
 
+def _needs_aligning(given: pd.Index, wanted: pd.Index) -> bool:
+    """Tell whether a mask names all the rows, but in another order or among others."""
+    return not given.equals(wanted) and given.is_unique and bool(wanted.isin(given).all())
+
+
+def describe_mask(mask: Mask, n_selected: int, n_all: int) -> str | None:
+    """Return a mask as a record holds it: a column by its name, and any other by how much it selected."""
+    if mask is None or isinstance(mask, str):
+        return mask
+    return f"{n_selected:,} of {n_all:,}"
+
+
 def drop_missing(values: pd.Series, name: str) -> Array:
     """Return which rows have a value, and tell the user how many don't."""
-    known = values.notna().to_numpy()
-    if not pd.api.types.is_numeric_dtype(values):
-        known = known & ~values.isin(MISSING_TEXT).to_numpy()
+    known = ~is_missing(values)
     if not known.any():
         raise ValueError(f"{name!r} is missing for every selected row.")
     if not known.all():

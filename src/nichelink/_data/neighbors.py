@@ -9,8 +9,9 @@ from scipy import sparse
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.factors import factor, nest, split_names
-from nichelink._results import store
+from nichelink._data.feature_names import reach_of
 from nichelink._results.frames import check_width
+from nichelink._results.tissue import NeighborhoodsParams, NeighborhoodsRecord
 from nichelink._spatial.counts import count_neighbors
 from nichelink._utils.checks import require_key
 from nichelink._utils.names import unique_names
@@ -45,21 +46,19 @@ def neighbor_counts(
 
 
 def describe_counts(
-    cluster_key: str,
-    radii: Array | None,
-    labels: list[str],
-    compartments: list[str] | None = None,
-    **params: str | None,
-) -> dict[str, Any]:
-    """Return the entry for ``uns``, which names each column of the counts."""
-    levels: dict[str, Any] = {"radius": [np.nan] if radii is None else radii, "neighbor": labels}
+    params: NeighborhoodsParams, labels: list[str], compartments: list[str] | None = None
+) -> NeighborhoodsRecord:
+    """Return the record that names each column of the counts."""
+    radii = np.array([np.nan]) if params.radii is None else params.radii
+    levels: dict[str, Any] = {"radius": radii, "neighbor": labels}
     if compartments is not None:
         levels["compartment"] = compartments
         labels = split_names(labels, compartments)
     if not labels:
-        raise ValueError(f"{cluster_key!r} has no labels. Label the cells first, with nl.pp.phenotype for example.")
-    check_width(len(levels["radius"]) * len(labels), "Use fewer radii or labels")
+        raise ValueError(
+            f"{params.cluster_key!r} has no labels. Label the cells first, with nl.pp.phenotype for example."
+        )
+    check_width(len(radii) * len(labels), "Use fewer radii or labels")
     features = pd.MultiIndex.from_product(levels.values(), names=list(levels)).to_frame(index=False)
-    reaches = ["graph"] if radii is None else [f"{radius:g} µm" for radius in radii]
-    features.insert(0, "feature", unique_names(f"{name} ({reach})" for reach in reaches for name in labels))
-    return store.result("tl.neighborhoods", {"cluster_key": cluster_key, "radii": radii} | params, features=features)
+    features.insert(0, "feature", unique_names(label + reach_of(radius) for radius in radii for label in labels))
+    return NeighborhoodsRecord(params=params, features=features)

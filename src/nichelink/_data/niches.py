@@ -1,18 +1,21 @@
 """Each cell's recurrent cellular neighbourhood (RCN), given the centroids."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
 from scipy import sparse
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Factor
 from nichelink._data.labeling import Labeling
 from nichelink._data.neighbors import neighbor_counts
+from nichelink._data.rcn_fits import FIT_SUFFIX, current_names, fit_column
 from nichelink._data.states import States
+from nichelink._results.reading import read
+from nichelink._results.tissue import RcnRecord
 from nichelink._stats import kmeans
 from nichelink._utils.checks import listing, require_room, warn
 from nichelink._utils.groups import one_group, ratio
@@ -20,6 +23,8 @@ from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
 
 _ONE_PATIENT_SHARE = 0.5
+_VALUES_PER_CHUNK = 2**20
+_CELLS_PER_CHUNK = 2**14
 
 
 @dataclass(frozen=True)
@@ -30,13 +35,6 @@ class Neighborhood:
     radius: float
     connectivity_key: str | None = None
     within: str | None = None
-
-    @classmethod
-    def stored(cls, entry: Mapping[str, Any], labeling: Labeling) -> "Neighborhood":
-        """Read the settings of a result of `tl.rcn`."""
-        params = entry["params"]
-        labeling = Labeling(labeling.cluster_key, list(entry["labels"]), labeling.states)
-        return cls(labeling, params["radius"], params.get("connectivity_key"), params.get("within"))
 
     def counts(self, cohort: Cohort) -> Array:
         """Count each label, and last all cells, around each cell, itself included."""
@@ -49,11 +47,42 @@ class Neighborhood:
         def add_own_labels(rows: slice) -> None:
             counts[rows] += members[rows].toarray()
 
-        run(add_own_labels, chunks(len(counts), 2**20 / counts.shape[1]), "Counting neighbours")
+        run(add_own_labels, chunks(len(counts), _VALUES_PER_CHUNK / counts.shape[1]), "Counting neighbours")
         return counts
 
 
+class FittedRcns(NamedTuple):
+    """One table's RCNs, ready to be applied to others."""
+
+    record: RcnRecord
+    names: list[str]
+    """What the user calls each."""
+
+    @classmethod
+    def of(cls, source: AnnData, key: str) -> Self:
+        """Read a result of `tl.rcn`."""
+        record = read(source, None, key, RcnRecord)
+        return cls(record, current_names(source, key, record))
+
+    def assign(self, cohort: Cohort, cluster_key: str, states: States | None) -> Array:
+        """Return the number of each cell's nearest centroid."""
+        params = self.record.params
+        labeling = Labeling(cluster_key, self.record.labels, states)
+        counts = Neighborhood(labeling, params.radius, params.connectivity_key, params.within).counts(cohort)
+        return nearest_centroids(counts, self.record.centroids)[0]
+
+    def named(self, codes: Array) -> Factor:
+        """Give numbered RCNs their names, which joins those that the user merged."""
+        merged, names = pd.factorize(np.array(self.names, object))
+        return Factor(merged.astype(np.int16)[codes], list(names))
+
+    def columns(self, key: str, codes: Array) -> dict[str, Any]:
+        """Return the cells' columns for ``obs``."""
+        return {key: self.named(codes).categorical(), key + FIT_SUFFIX: fit_column(codes, self.record)}
+
+
 def label_shares(counts: Array) -> Array:
+    """Divide each label's count by that of all cells."""
     return counts[:, :-1] / counts[:, -1:]
 
 
@@ -65,28 +94,7 @@ def nearest_centroids(counts: Array, centroids: Array) -> tuple[Array, float]:
         codes[rows], squared = kmeans.assign(label_shares(counts[rows]), centroids)
         return float(squared.sum())
 
-    return codes, sum(run(label, chunks(len(counts), 2**14), "Assigning RCNs"))
-
-
-def rcn_names(n: int) -> list[str]:
-    """Name the RCNs."""
-    return [f"RCN{i + 1}" for i in range(n)]
-
-
-def transfer_rcn(cohort: Cohort, entry: Mapping[str, Any], states: States | None) -> pd.Categorical:
-    """Give each cell the nearest of another cohort's centroids."""
-    key, wanted = entry["params"]["cluster_key"], list(entry["labels"])
-    if states is None:
-        ours = cohort.labels(key).names
-        if missing := [name for name in wanted if name not in ours]:
-            raise ValueError(
-                f"This cohort lacks the labels {listing(missing)}, which the RCNs were fitted on. Rename its labels "
-                f"or, if they are truly absent, add them with obs[{key!r}].cat.add_categories."
-            )
-        if extra := [name for name in ours if name not in wanted]:
-            warn(f"The RCNs were fitted without {listing(extra)}, so those cells count only in the totals.")
-    counts = Neighborhood.stored(entry, Labeling(key, wanted, states)).counts(cohort)
-    return Factor(nearest_centroids(counts, entry["centroids"])[0], rcn_names(len(entry["centroids"]))).categorical()
+    return codes, sum(run(label, chunks(len(counts), _CELLS_PER_CHUNK), "Assigning RCNs"))
 
 
 def describe_clusters(sizes: pd.DataFrame) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """A cohort's regions: images, tiles, or the levels of any column."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,15 +8,22 @@ import numpy as np
 import pandas as pd
 
 from nichelink._data.cohort import Cohort
-from nichelink._data.columns import column
+from nichelink._data.columns import column, plain_column
 from nichelink._data.factors import Factor, cross, factor, nest
+from nichelink._data.rcn_fits import FIT_SUFFIX, fits_of_rows, keys_with_fits
 from nichelink._results.frames import plain
+from nichelink._results.preparation import TileRecord
+from nichelink._results.reading import find
 from nichelink._spatial.windows import bounding_boxes, tile_grid
 from nichelink._utils.groups import first_rows, is_constant_within
 from nichelink._utils.names import unique_names
 from nichelink._utils.types import Array
 
 WINDOW_COLUMNS = ["x_min", "x_max", "y_min", "y_max"]
+
+_ROUNDING = 1e-6
+_TILE_NAME = re.compile(r".*_x\d+_y\d+")
+_ROWS_IN_A_GLANCE = 1_000
 
 
 class Regions(NamedTuple):
@@ -45,16 +53,26 @@ def find_regions(cohort: Cohort, by: str | None) -> Regions:
     cells = region_of_rows(cohort, by)
     part, region = (cells.codes, np.arange(len(cells.names))) if by is None else cross(cells, cohort.images)[:2]
     windows = bounding_boxes(cohort.coordinates, part, len(region))
-    entry = cohort.adata.uns.get(by)
-    if isinstance(entry, dict) and entry.get("tool") == "pp.tile":
-        levels = column(cohort.adata, str(by)).iloc[first_rows(part, len(region))]
-        squares = plain(entry["tiles"]).set_index("tile").reindex(levels.astype(str))[WINDOW_COLUMNS].to_numpy()
-        if not ((windows - squares) * [1, -1, 1, -1] > -1e-6).all():
+    if (tiling := find(cohort.adata, by, TileRecord)) is not None:
+        tiles = column(cohort.adata, str(by)).iloc[first_rows(part, len(region))].astype(str)
+        squares = plain(tiling.tiles).set_index("tile").reindex(tiles)[WINDOW_COLUMNS].to_numpy()
+        inwards = (windows - squares) * [1, -1, 1, -1]
+        if not (inwards > -_ROUNDING).all():
             raise ValueError(
                 f"The cells no longer lie in their tiles, or obs[{by!r}] was changed. Run nl.pp.tile again."
             )
         windows = squares
     return Regions(cells, part, region, windows)
+
+
+def require_tile_windows(cohort: Cohort, by: str | None) -> None:
+    """Refuse tiles whose squares were lost. The boxes around their cells are smaller, and would change K."""
+    if by is None or find(cohort.adata, by, TileRecord) is not None:
+        return
+    if all(map(_TILE_NAME.fullmatch, factor(column(cohort.adata, by)).names)):
+        raise ValueError(
+            f"The squares of the tiles in {by!r} were in uns[{by!r}], which anndata.concat drops. Run nl.pp.tile again."
+        )
 
 
 def make_tiles(cohort: Cohort, size: float, min_cells: int) -> tuple[Regions, pd.DataFrame]:
@@ -80,17 +98,19 @@ def describe_regions(cohort: Cohort, cells: Factor, keys: Sequence[str] | None =
     region = cells.codes[rows]
     columns = {}
     for key in cohort.adata.obs.columns if keys is None else dict.fromkeys([*cohort.design.columns(), *keys]):
-        values = column(cohort.adata, key)
+        values = plain_column(cohort.adata, key)
         if key in (cohort.design.patient_key, cohort.design.library_key if cells is cohort.images else None):
             columns[key] = values.array[first]
             continue
         # Most columns describe cells, which a glance at a few of them shows.
         codes = values.array.codes if isinstance(values.dtype, pd.CategoricalDtype) else values.array
         own, model = codes[rows], codes[first]
-        for step in (max(1, len(region) // 1_000), 1):
+        for step in (max(1, len(region) // _ROWS_IN_A_GLANCE), 1):
             if not _equal(own[::step], model[region[::step]]):
                 break
         else:
             columns[key] = values.array[first]
+    for key in keys_with_fits(cohort.adata):
+        columns[key + FIT_SUFFIX] = fits_of_rows(cohort.adata, key, first)
     columns["n_cells"] = np.bincount(region, minlength=len(first))
     return pd.DataFrame(columns, index=pd.Index(cells.names, dtype=object))

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from nichelink._results.tables import is_spatialdata
+from nichelink._results.tables import TableLike, is_spatialdata
 from nichelink._utils.checks import listing, require_key
 from nichelink._utils.groups import group_rows, is_constant_within, run_starts
 from nichelink._utils.parallel import run
@@ -16,12 +15,12 @@ if TYPE_CHECKING:
     from spatialdata import SpatialData
 
 
-def annotates_elements(data: Data, table: AnnData) -> bool:
+def annotates_elements(data: Data, table: TableLike) -> bool:
     """Tell whether the table's rows are shapes, points or labels of a SpatialData."""
     return is_spatialdata(data) and "spatialdata_attrs" in table.uns
 
 
-def element_centroids(sdata: "SpatialData", table: AnnData, image: Array, system: str | None) -> Array:
+def element_centroids(sdata: "SpatialData", table: TableLike, image: Array, system: str | None) -> Array:
     """Return the centroid of each row's shape, point or label, joined by element name and instance id."""
     attrs = table.uns["spatialdata_attrs"]
     element, instance = pd.Categorical(table.obs[attrs["region_key"]]), table.obs[attrs["instance_key"]].to_numpy()

@@ -1,20 +1,20 @@
 """Cell states: the common combinations of positive markers."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from nichelink._data.calls import marker_columns, read_calls
+from nichelink._results.preparation import StatesRecord
+from nichelink._results.tables import TableLike
 from nichelink._utils.types import Array
 
 STROMAL = "Stromal"
 MAX_MARKERS = 64
 
 
-def call_patterns(adata: AnnData, markers: list[str]) -> Array:
+def call_patterns(adata: TableLike, markers: list[str]) -> Array:
     """Pack each cell's calls into one number, with bit k for marker k."""
     if not 0 < len(markers) <= MAX_MARKERS:
         raise ValueError(
@@ -41,9 +41,9 @@ class States(NamedTuple):
         return cls(markers, np.concatenate([common, single[~np.isin(single, common)], np.zeros(1, np.uint64)]))
 
     @classmethod
-    def stored(cls, entry: Mapping[str, Any]) -> "States":
+    def stored(cls, record: StatesRecord) -> "States":
         """Read the result of `pp.cell_states`."""
-        return cls(list(entry["params"]["markers"]), entry["states"]["pattern"].to_numpy(np.uint64))
+        return cls(record.params.markers, record.states["pattern"].to_numpy(np.uint64))
 
     @property
     def names(self) -> list[str]:

@@ -28,15 +28,14 @@ MODELS: dict[str, Callable[[], Model]] = {
 }
 
 
-def build_model(model: Any, classes: Sequence[str], settings: str | Mapping[str, Any] | None = None) -> Model:
+def build_model(model: Any, classes: Sequence[str], settings: str | None = None) -> Model:
     """Return an unfitted model, with its settings checked, for classes, or for a number if there are none.
 
     `settings` is what :func:`settings_text` gave for the model of that name.
     """
     built = _as_model(model, has_classes=len(classes) > 0)
     if settings:
-        stored = json.loads(settings) if isinstance(settings, str) else settings
-        built.restore(_with_numbered_keys(stored))
+        built.restore(_with_numbered_keys(json.loads(settings)))
     if len(classes) > 2 and not built.many_classes:
         raise ValueError(
             f"This model takes two classes, not {len(classes)}. Choose two with `mask_obs`, or use 'lightgbm'."

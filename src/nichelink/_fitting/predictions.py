@@ -1,6 +1,7 @@
 """Pool a model's folds and repeats into predictions, metrics and explanations."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,18 +12,28 @@ from scipy import special
 from nichelink._fitting.cross_validation import FoldResult
 from nichelink._fitting.rows import spread_rows
 from nichelink._results.frames import frame
-from nichelink._stats.metrics import Predictions, auroc, curve, summarise
-from nichelink._stats.resampling import PatientOutcome
-from nichelink._utils.groups import group_means, group_rows, is_constant_within
+from nichelink._stats.metrics import Predictions, summarise
+from nichelink._stats.outcomes import Classes, Outcome
+from nichelink._utils.groups import group_means, is_constant_within, renumber
 from nichelink._utils.types import Array
 from nichelink.models._base import Link
 
 INTERVAL_RESAMPLES = 1_000
-_LINKS: dict[str, tuple[Callable[[Array], Array], Callable[[Array], Array]]] = {
-    "identity": (np.asarray, np.asarray),
-    "logit": (lambda p: special.logit(np.clip(p, 1e-15, 1 - 1e-15)), special.expit),
-    "probit": (lambda p: special.ndtri(np.clip(p, 1e-15, 1 - 1e-15)), special.ndtr),
-    "softmax": (lambda p: np.log(np.maximum(p, 1e-300)), lambda z: special.softmax(z, axis=1)),
+_NEARLY_ZERO = 1e-15
+
+
+class _Scale(NamedTuple):
+    """The way to a link's scale, and back."""
+
+    forth: Callable[[Array], Array]
+    back: Callable[[Array], Array]
+
+
+_SCALES = {
+    "identity": _Scale(np.asarray, np.asarray),
+    "logit": _Scale(lambda p: special.logit(np.clip(p, _NEARLY_ZERO, 1 - _NEARLY_ZERO)), special.expit),
+    "probit": _Scale(lambda p: special.ndtri(np.clip(p, _NEARLY_ZERO, 1 - _NEARLY_ZERO)), special.ndtr),
+    "softmax": _Scale(lambda p: np.log(np.maximum(p, 1e-300)), lambda z: special.softmax(z, axis=1)),
 }
 
 
@@ -30,136 +41,126 @@ class Pooled(NamedTuple):
     """Each predicted row, averaged over repeats."""
 
     rows: Array
-    response: Array
+    predictions: Predictions
     columns: dict[str, Array]
+    """What else is stored of each row."""
     shap: Array | None
     """Rows × features. For more than two classes, those of the called class."""
 
 
-def pool(results: Sequence[FoldResult], link: Link, mixed: bool) -> Pooled:
+def pool(results: Sequence[FoldResult], outcome: Outcome, link: Link = "identity", *, mixed: bool = False) -> Pooled:
     """Average on the scale of the link, so that the SHAP values still add up."""
-    rows, first, position = np.unique(
-        np.concatenate([each.rows for each in results]), return_index=True, return_inverse=True
-    )
+    reports = [result.report for result in results]
+    all_rows = np.concatenate([result.rows for result in results])
+    rows, first, position = np.unique(all_rows, return_index=True, return_inverse=True)
 
     def mean(parts: Sequence[Array]) -> Array:
         stacked = np.concatenate(parts)
-        return group_means(stacked.reshape(len(stacked), -1), position, len(rows)).reshape(
-            len(rows), *stacked.shape[1:]
-        )
+        means = group_means(stacked.reshape(len(stacked), -1), position, len(rows))
+        return means.reshape(len(rows), *stacked.shape[1:])
 
-    forth, back = _LINKS["softmax" if results[0].response.ndim == 2 and link != "identity" else link]
-    output = mean([forth(each.response) for each in results])
-    columns = {"fold": np.concatenate([np.full(len(each.rows), each.number) for each in results])[first]}
-    if intervals := [each.interval for each in results if each.interval is not None]:
+    has_many_classes = reports[0].response.ndim == 2
+    scale = _SCALES["softmax" if has_many_classes and link != "identity" else link]
+    output = mean([scale.forth(report.response) for report in reports])
+    predictions = Predictions(
+        y=outcome.y[rows],
+        score=scale.back(output),
+        threshold=np.full(len(rows), 0.5) if len(outcome.classes) == 2 else None,
+        is_probability=reports[0].has_probabilities,
+    )
+    folds = np.concatenate([np.full(len(result.rows), result.number) for result in results])
+    columns = {"fold": folds[first]}
+    if intervals := [report.interval for report in reports if report.interval is not None]:
         columns["low"], columns["high"] = mean(intervals).T
-    explanations = [each.explanation for each in results if each.explanation is not None]
+    explanations = [report.explanation for report in reports if report.explanation is not None]
     if not explanations:
-        return Pooled(rows, back(output), columns, None)
-    shap, base = (mean(parts) for parts in zip(*explanations, strict=True))
-    if output.ndim == 2:
-        called = output.argmax(axis=1)
-        shap, base = shap[np.arange(len(rows)), :, called], base[np.arange(len(rows)), called]
+        return Pooled(rows, predictions, columns, None)
+
+    shap = mean([explanation.values for explanation in explanations])
+    base = mean([explanation.base for explanation in explanations])
+    if has_many_classes:
+        each_row, called = np.arange(len(rows)), output.argmax(axis=1)
+        shap, base = shap[each_row, :, called], base[each_row, called]
     columns["shap_base"] = base
     if mixed:
         columns["random_effects"] = output - base - shap.sum(axis=1)
-    return Pooled(rows, back(output), columns, shap)
-
-
-def as_predictions(y: Array, response: Array, n_classes: int) -> Predictions:
-    """Call the likeliest class."""
-    return Predictions(y, response, np.full(len(y), 0.5) if n_classes == 2 else None, n_classes > 0)
+    return Pooled(rows, predictions, columns, shap)
 
 
 def score_predictions(
     predictions: Predictions,
-    has_classes: bool,
+    outcome: Outcome,
     patient: Array,
-    unit: Array,
     n_bootstraps: int,
     rng: np.random.Generator,
     *,
     row_intervals: bool = True,
+    votes: bool = True,
 ) -> pd.DataFrame:
-    """Score the rows and, when the outcome is theirs, the patients. Intervals resample `unit`."""
+    """Score the rows and, when the outcome is theirs, the patients. The rows' intervals resample those of `outcome`."""
 
-    def scored(values: Predictions, member: Array, prefix: str, n: int) -> pd.DataFrame:
-        counts = PatientOutcome(values.y, member, has_classes).bootstrap(n, rng) if n and member.any() else None
-        return summarise(values.metrics(), None if counts is None else values.resampled(counts, member), prefix)
+    def scored(values: Predictions, unit: Array, prefix: str, n_resamples: int) -> pd.DataFrame:
+        resamples = None
+        if n_resamples and unit.any():
+            counts = replace(outcome, y=values.y, patient=unit).bootstrap(n_resamples, rng)
+            resamples = values.resampled(counts, unit)
+        return summarise(values.metrics(), resamples, prefix)
 
-    patient, unit = (np.unique(codes, return_inverse=True)[1] for codes in (patient, unit))
-    tables = [scored(predictions, unit, "", n_bootstraps * row_intervals)]
+    patient = renumber(patient)
+    tables = [scored(predictions, outcome.patient, "", n_bootstraps if row_intervals else 0)]
     if is_constant_within(predictions.y, patient):
         each = np.arange(patient.max() + 1)
         tables.append(scored(predictions.by_patient(patient), each, "patient_", n_bootstraps))
-        if predictions.is_probability:
+        if votes and isinstance(outcome, Classes):
             tables.append(scored(predictions.votes(patient), each, "patient_vote_", n_bootstraps))
     return pd.concat(tables, ignore_index=True)
 
 
-def null_statistic(predictions: Predictions, patient: Array, is_patients: bool) -> tuple[str, float]:
-    """Return the name and value of what a permutation test compares."""
-    patient, name = np.unique(patient, return_inverse=True)[1], "auroc" if predictions.is_probability else "q2"
-    if is_patients:
-        return f"patient_{name}", float(predictions.by_patient(patient).metrics()[name])
-    if not predictions.is_probability:
-        return name, float(predictions.metrics()[name])
-    # The null swaps classes within patients, so only the ranking within each patient is comparable.
-    groups, scores = group_rows(patient, int(patient.max()) + 1), predictions.score.reshape(len(patient), -1)
-    values = [
-        float(auroc(curve((predictions.y[rows] == k + (scores.shape[1] == 1)) * 1.0, scores[rows, k])))
-        for rows in map(groups.of, range(patient.max() + 1))
-        for k in range(scores.shape[1])
-    ]
-    return "within_patient_auroc", float(pd.Series(values).mean())
-
-
-def explain_features(names: list[str], pooled: Pooled, results: Sequence[FoldResult]) -> dict[str, Any]:
-    """Rank the features and their pairs. The SD is across folds and repeats."""
+def rank_features(names: list[str], pooled: Pooled, results: Sequence[FoldResult]) -> pd.DataFrame | None:
+    """Tabulate each feature's mean absolute SHAP value. The SD is across folds and repeats."""
     if pooled.shap is None:
-        return {}
-    sizes = [
-        np.abs(each.explanation.values).reshape(len(each.rows), len(names), -1).mean(axis=(0, 2))
-        for each in results
-        if each.explanation
-    ]
-    n_rows = [len(each.rows) for each in results]
-    importance = (
-        np.abs(pooled.shap).mean(axis=0) if pooled.response.ndim == 1 else np.average(sizes, axis=0, weights=n_rows)
-    )
-    parts = {"features": pd.DataFrame({"feature": names, "importance": importance, "sd": pd.DataFrame(sizes).std()})}
-    if pairs := [each.interactions * len(each.rows) for each in results if each.interactions is not None]:
-        strength = (pd.concat(pairs).groupby(level=[0, 1]).sum() / sum(n_rows)).sort_values(
-            ascending=False, kind="stable"
-        )
-        first, second = ([names[i] for i in strength.index.get_level_values(level)] for level in (0, 1))
-        parts["interactions"] = pd.DataFrame(
-            {"feature_1": first, "feature_2": second, "importance": strength.to_numpy(float)}
-        )
-    return parts
+        return None
+    by_fold = []
+    for result in results:
+        if (explanation := result.report.explanation) is not None:
+            by_class = np.abs(explanation.values).reshape(len(result.rows), len(names), -1)
+            by_fold.append(by_class.mean(axis=(0, 2)))
+    if pooled.predictions.score.ndim == 1:
+        importance = np.abs(pooled.shap).mean(axis=0)
+    else:  # The pooled values are those of one class alone.
+        importance = np.average(by_fold, axis=0, weights=[len(result.rows) for result in results])
+    return pd.DataFrame({"feature": names, "importance": importance, "sd": pd.DataFrame(by_fold).std()})
 
 
-def per_row_slots(
-    adata: AnnData,
-    key: str,
-    rows: Array,
-    predictions: Predictions,
-    columns: dict[str, Array],
-    shap: Array | None = None,
-) -> dict[str, Any]:
-    """Return the ``obsm`` entries of a model's predictions for some rows. Those of an earlier result are removed."""
-    scores = predictions.score
-    named = (
-        {"predicted": scores} if scores.ndim == 1 else {f"predicted_{k}": values for k, values in enumerate(scores.T)}
+def rank_interactions(names: list[str], results: Sequence[FoldResult]) -> pd.DataFrame | None:
+    """Tabulate the pairs of features that interact, strongest first, if the model reports any."""
+    weighted = [each.report.interactions * len(each.rows) for each in results if each.report.interactions is not None]
+    if not weighted:
+        return None
+    strength = pd.concat(weighted).groupby(level=[0, 1]).sum() / sum(len(each.rows) for each in results)
+    strength = strength.sort_values(ascending=False, kind="stable")
+    return pd.DataFrame(
+        {
+            "feature_1": [names[first] for first, _ in strength.index],
+            "feature_2": [names[second] for _, second in strength.index],
+            "importance": strength.to_numpy(float),
+        }
     )
-    named = (
-        {"observed": predictions.y}
-        | named
-        | ({} if predictions.threshold is None else {"threshold": predictions.threshold})
-        | columns
-    )
-    table = spread_rows(np.column_stack(list(named.values())), rows, adata.n_obs)
-    return {
-        f"{key}_cv": frame(table, list(named), adata.obs_names),
-        f"{key}_shap": None if shap is None else spread_rows(shap, rows, adata.n_obs),
-    }
+
+
+def prediction_tables(adata: AnnData, key: str, pooled: Pooled) -> dict[str, Any]:
+    """Return the ``obsm`` entries of a model's predictions, for rows given by their positions in the table."""
+    predictions = pooled.predictions
+    columns = {"observed": predictions.y}
+    if predictions.score.ndim == 1:
+        columns["predicted"] = predictions.score
+    else:
+        columns |= {f"predicted_{code}": scores for code, scores in enumerate(predictions.score.T)}
+    if predictions.threshold is not None:
+        columns["threshold"] = predictions.threshold
+    columns |= pooled.columns
+    table = spread_rows(np.column_stack(list(columns.values())), pooled.rows, adata.n_obs)
+    entries = {f"{key}_cv": frame(table, list(columns), adata.obs_names)}
+    if pooled.shap is not None:
+        entries[f"{key}_shap"] = spread_rows(pooled.shap, pooled.rows, adata.n_obs)
+    return entries

@@ -7,9 +7,9 @@ import pandas as pd
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.inputs import Inputs
-from nichelink._stats.resampling import PatientOutcome, largest_ordinary_size, sample_per_group
+from nichelink._stats.outcomes import Classes, Outcome
+from nichelink._stats.resampling import largest_ordinary_size, sample_per_group
 from nichelink._utils.checks import listing, require_count, require_positive, warn
-from nichelink._utils.groups import group_sums
 from nichelink._utils.types import Array
 
 RowsPerPatient = int | Literal["equal", "all"] | None
@@ -26,7 +26,7 @@ def sample_rows(
         square = squares.groupby([cohort.images.codes[inputs.rows], *squares], sort=False).ngroup().to_numpy()
         kept = sample_per_group(square, 1, rng)
     patient = inputs.patients.codes[kept]
-    if rows_per_patient == "all" or (rows_per_patient is None and inputs.params["unit"] == "row"):
+    if rows_per_patient == "all" or (rows_per_patient is None and inputs.params.unit == "row"):
         return kept
     if rows_per_patient is None:
         most = largest_ordinary_size(patient)
@@ -38,26 +38,25 @@ def sample_rows(
     return kept[sample_per_group(patient, most, rng)]
 
 
-def patient_outcome(inputs: Inputs, n_folds: int) -> PatientOutcome:
-    """Return the outcome by patient, once it is clear that every training fold can learn from it."""
-    target, noun = inputs.outcome, f"{inputs.params['unit']}s"
-    outcome = PatientOutcome(target.values, inputs.units, bool(target.classes))
-    for code, name in enumerate(target.classes):
-        holders = np.count_nonzero(group_sums(target.values == code, inputs.units, outcome.n_patients))
-        if holders < 2:
-            raise ValueError(
-                f"Too few {noun}: class {name!r} of {target.name!r} has {'only one' if holders else 'none'}. "
-                f"Each class needs at least two {noun}, to learn from one and test on another."
-            )
+def require_enough_patients(inputs: Inputs, n_folds: int) -> None:
+    """Raise unless every training fold can learn from the outcome."""
+    outcome, noun = inputs.outcome, f"{inputs.params.unit}s"
+    if isinstance(outcome, Classes):
+        for name, n_patients in zip(outcome.classes, outcome.patients_per_class(), strict=True):
+            if n_patients < 2:
+                raise ValueError(
+                    f"Too few {noun}: class {name!r} of {inputs.params.outcome!r} has "
+                    f"{'only one' if n_patients else 'none'}. "
+                    f"Each class needs at least two {noun}, to learn from one and test on another."
+                )
     if outcome.n_patients < n_folds:
         raise ValueError(
             f"Too few {noun} for {n_folds} folds: the selected rows have {outcome.n_patients} "
             f"({listing(inputs.patients.names)}). Lower `n_folds`, or check `patient_key` in nl.pp.setup."
         )
-    return outcome
 
 
-def warn_if_underpowered(outcome: PatientOutcome) -> None:
+def warn_if_underpowered(outcome: Outcome) -> None:
     """Tell the user when no permutation p-value can be small."""
     if (smallest := outcome.smallest_pvalue()) > 0.05:
         warn(

@@ -1,12 +1,12 @@
 """The study design: which columns name the image, the patient and the batch, and the unit of length."""
 
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, Self
 
-from anndata import AnnData
+from nichelink._results.tables import TableLike
 
 STUDY_KEY = "nichelink"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -29,29 +29,46 @@ class Design:
         """Return the ``obs`` columns that the design names."""
         return [key for key in (self.library_key, self.patient_key, self.batch_key) if key is not None]
 
+    def in_microns(self) -> Self:
+        """Return the design of a table that we derive, whose ``obsm["spatial"]`` is in µm."""
+        return replace(self, microns_per_unit=1.0, spatial_key="spatial", coordinate_system=None)
+
 
 def reader_record() -> dict[str, Any]:
     """Return the ``uns`` entry of a table that a reader put in µm, and whose design is not yet declared."""
     return {"format_version": FORMAT_VERSION, "declared": False, "microns_per_unit": 1.0, "read_in_microns": True}
 
 
-def recorded(adata: AnnData) -> dict[str, Any]:
-    """Return whatever a reader or `pp.setup` has recorded."""
-    record = adata.uns.get(STUDY_KEY, {})
-    if record.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+def require_known_format(version: int) -> None:
+    """Refuse what a later release has written."""
+    if version > FORMAT_VERSION:
         raise ValueError(
-            f"This table was saved in format {record['format_version']} by a newer nichelink, and this one reads "
+            f"This table was saved in format {version} by a newer nichelink, and this one reads "
             f"formats up to {FORMAT_VERSION}. Upgrade nichelink."
         )
+
+
+def recorded(table: TableLike) -> dict[str, Any]:
+    """Return whatever a reader or `pp.setup` has recorded."""
+    record = table.uns.get(STUDY_KEY, {})
+    require_known_format(record.get("format_version", FORMAT_VERSION))
     return record
 
 
-def design_of(adata: AnnData) -> Design:
-    """Return the declared design."""
-    record = recorded(adata)
+def declared_design(table: TableLike) -> Design | None:
+    """Return the design, if there is one."""
+    record = recorded(table)
     if not record.get("declared"):
+        return None
+    return Design(**{field.name: record[field.name] for field in fields(Design) if field.name in record})
+
+
+def design_of(table: TableLike) -> Design:
+    """Return the design, which must have been declared."""
+    design = declared_design(table)
+    if design is None:
         raise ValueError(
             "The study design is not declared. Name the `obs` columns of the image and the patient first: "
             'nl.pp.setup(data, library_key="image", patient_key="patient")'
         )
-    return Design(**{field.name: record[field.name] for field in fields(Design) if field.name in record})
+    return design

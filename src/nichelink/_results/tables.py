@@ -1,8 +1,10 @@
 """The table that holds the results: an AnnData, or one table of a SpatialData."""
 
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
+import pandas as pd
 from anndata import AnnData
 
 from nichelink._utils.checks import listing, require_key
@@ -10,6 +12,50 @@ from nichelink._utils.types import Data
 
 if TYPE_CHECKING:
     from spatialdata import SpatialData
+
+
+class TableLike(Protocol):
+    """As much of an AnnData as the spatial tools read. A slide on disk stands in for one by offering this."""
+
+    @property
+    def n_obs(self) -> int:
+        """The number of rows."""
+
+    @property
+    def obs_names(self) -> pd.Index:
+        """What to call the rows in a message."""
+
+    @property
+    def obs(self) -> Any:
+        """A Series for each name in its ``columns``. It need not be a DataFrame."""
+
+    @property
+    def var(self) -> pd.DataFrame:
+        """The variables."""
+
+    @property
+    def var_names(self) -> pd.Index:
+        """The variables' names."""
+
+    @property
+    def X(self) -> Any:
+        """The matrix, or None."""
+
+    @property
+    def layers(self) -> Mapping[str, Any]:
+        """Other matrices of the same shape."""
+
+    @property
+    def obsm(self) -> Mapping[str, Any]:
+        """Tables with a row for each row."""
+
+    @property
+    def obsp(self) -> Mapping[str, Any]:
+        """Graphs."""
+
+    @property
+    def uns(self) -> Mapping[str, Any]:
+        """The design and the results."""
 
 
 def is_spatialdata(data: object) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 
@@ -21,13 +20,18 @@ def concat_rows(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 def merge_orders(orders: Sequence[list[Any]]) -> list[Any]:
     """Join lists of levels into one that keeps their order. Saving a slide drops the levels that it lacks."""
-    merged = orders[int(np.argmax([len(order) for order in orders]))].copy()
+    merged = max(orders, key=len).copy()
     for order in orders:
         known = set(merged)
         for i, level in enumerate(order):
-            if level not in known:
-                merged.insert(
-                    merged.index(order[i - 1]) + 1 if i else len(merged) if known.isdisjoint(order) else 0, level
-                )
+            if level in known:
+                continue
+            if i > 0:
+                place = merged.index(order[i - 1]) + 1
+            elif known.isdisjoint(order):  # It starts a wholly new list.
+                place = len(merged)
+            else:
+                place = 0
+            merged.insert(place, level)
     all_sorted = all(order == sorted(order, key=str) for order in orders)
     return sorted(merged, key=str) if all_sorted else merged

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,12 +11,19 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from nichelink._data.calls import phenotypic_markers
 from nichelink._data.cohort import Cohort
+from nichelink._data.columns import column
+from nichelink._data.factors import factor
 from nichelink._data.labeling import Labeling
+from nichelink._data.rcn_fits import fits_under, require_one_fit
 from nichelink._data.regions import region_of_rows
 from nichelink._data.states import States, call_patterns
-from nichelink._results import store
 from nichelink._results.design import STUDY_KEY, Design
+from nichelink._results.preparation import StatesRecord
+from nichelink._results.reading import read
+from nichelink._results.record import encode
+from nichelink._results.tissue import LabelParams
 from nichelink._slides.joining import concat_rows, merge_orders
 from nichelink._slides.sources import SlideList, Source, as_slide_list
 from nichelink._slides.stores import open_slide
@@ -28,17 +34,32 @@ from nichelink._utils.types import Array, Data
 Result = TypeVar("Result")
 
 _CELLS_PER_PIECE = 1_000_000
+_FEWEST_PIECES = 4
+"""Even a small table is cut, so that it keeps a few workers busy."""
+
+
+class _Levels(NamedTuple):
+    """A column's levels in one piece, and the fits that they came from if they are RCNs."""
+
+    names: list[str]
+    fits: set[str]
 
 
 class _Survey(NamedTuple):
+    """What one store holds."""
+
     design: Design
     n_cells: int
     images: list[tuple[str, str]]
-    labels: list[str]
+    """Each one's patient and id."""
+    labels: _Levels
 
 
 class Slides:
     """A cohort in pieces. Creating it checks every store, so that a bad one stops the work before it starts."""
+
+    design: Design
+    n_cells: int
 
     def __init__(
         self,
@@ -48,60 +69,87 @@ class Slides:
         cluster_key: str | None = None,
         states: "Data | None" = None,
     ) -> None:
-        self._client, self._qualified = client, False
+        self.cohort: Cohort | None = None
+        """The whole table, if it is in memory."""
         self.rows: list[Any] = [slice(None)]
         """For a table in memory, the rows of each piece."""
+        self._client = client
         self._files = as_slide_list(data)
-        self.states_entry = None if states is None else store.read(states, None, str(cluster_key), "pp.cell_states")
-        known = None if self.states_entry is None else States.stored(self.states_entry)
-        self._pieces: list[Any]
+        self._pieces: list[Any] = []
+        self._image_ids_recur = False
+        self._states = None if states is None else read(states, None, str(cluster_key), StatesRecord)
+
+        applied = None if self._states is None else States.stored(self._states)
         if self._files is None:
-            self.cohort: Cohort | None = Cohort(data, table_key)
-            self.design, self.n_cells, self._pieces = self.cohort.design, self.cohort.adata.n_obs, [self.cohort]
-            if not self.n_cells:
-                raise ValueError("The table has no cells.")
-            names = self.cohort.labels(cluster_key).names if cluster_key and not known else []
-            if client is not None:
-                self._split(self.cohort)
+            names = self._open_table(Cohort(data, table_key), cluster_key, applied)
         else:
-            self.cohort, self._pieces = None, list(self._files.paths)
             self._files = replace(self._files, table_key=table_key or self._files.table_key)
-            names = self._check(self.map(partial(_survey, cluster_key=cluster_key, states=known), "Checking slides"))
-        if cluster_key is not None and not (known or names):
+            names = self._open_stores(self._files, cluster_key, applied)
+        if cluster_key is not None and not names:
             raise ValueError(f"{cluster_key!r} has no labels. Label the cells first, with nl.pp.phenotype for example.")
-        self.labeling = Labeling(str(cluster_key), known.names if known else names, known)
+        self.labeling = Labeling(str(cluster_key), names, applied)
 
-    def _split(self, cohort: Cohort) -> None:
-        """Cut a table into whole patients, to send to a cluster."""
-        patients = group_rows(cohort.patients.codes, len(cohort.patients.names))
-        pieces = weighted_chunks(patients.offsets, min(_CELLS_PER_PIECE, self.n_cells // 4 + 1))
-        self.rows = [
-            np.sort(patients.rows[patients.offsets[each.start] : patients.offsets[each.stop]]) for each in pieces
-        ]
-        self._pieces = [cohort.subset(rows) for rows in self.rows]
+    def _open_table(self, cohort: Cohort, cluster_key: str | None, states: States | None) -> list[str]:
+        """Take a table in memory, and return its labels."""
+        if not cohort.adata.n_obs:
+            raise ValueError("The table has no cells.")
+        self.cohort = cohort
+        self.design = cohort.design
+        self.n_cells = cohort.adata.n_obs
+        names = _label_names(cohort, cluster_key, states)
+        if self._client is None:
+            self._pieces = [cohort]
+        else:
+            self.rows = _rows_of_whole_patients(cohort)
+            self._pieces = [cohort.subset(rows) for rows in self.rows]
+        return names
 
-    def _check(self, surveys: list[_Survey]) -> list[str]:
-        """Refuse slides that don't fit together, and return all their labels."""
-        self.design, self.n_cells = surveys[0].design, sum(survey.n_cells for survey in surveys)
-        owners: dict[tuple[str, str], Path] = {}
-        for path, survey in zip(self._pieces, surveys, strict=True):
+    def _open_stores(self, files: SlideList, cluster_key: str | None, states: States | None) -> list[str]:
+        """Refuse stores that don't fit together, and return all their labels."""
+        self._pieces = list(files.paths)
+        surveys = self.map(partial(_survey, cluster_key=cluster_key, states=states), "Checking slides")
+        self.design = surveys[0].design
+        self.n_cells = sum(survey.n_cells for survey in surveys)
+        homes: dict[tuple[str, str], Path] = {}
+        for path, survey in zip(files.paths, surveys, strict=True):
             if survey.design.columns() != self.design.columns():
                 raise ValueError(
-                    f"{path} and {self._pieces[0]} declare different designs. Pass nl.pp.setup(paths, ...)."
+                    f"{path} and {files.paths[0]} declare different designs. Pass nl.pp.setup(paths, ...)."
                 )
             for patient, image in survey.images:
-                if (patient, image) in owners:
+                if (patient, image) in homes:
                     raise ValueError(
-                        f"Image {image!r} of patient {patient!r} is in both {owners[patient, image]} and {path}. "
+                        f"Image {image!r} of patient {patient!r} is in both {homes[patient, image]} and {path}. "
                         "List each slide once, and give each image its own id."
                     )
-                owners[patient, image] = path
-        self._qualified = max(Counter(image for _, image in owners).values()) > 1
-        return merge_orders([survey.labels for survey in surveys])
+                homes[patient, image] = path
+        n_patients_with_id = Counter(image for _, image in homes)
+        self._image_ids_recur = max(n_patients_with_id.values()) > 1
+        return _line_up(str(cluster_key), [survey.labels for survey in surveys])
 
     def map(self, function: Callable[[Cohort], Result], description: str) -> list[Result]:
         """Apply a function to each piece."""
-        return run(partial(_apply, function, self._files, self._qualified), self._pieces, description, self._client)
+        if self._files is None:
+            return run(function, self._pieces, description, self._client)
+        on_store = partial(_apply_to_store, function, self._files, self._image_ids_recur)
+        return run(on_store, self._pieces, description, self._client)
+
+    def levels(self, key: str) -> list[str]:
+        """Return the levels that an ``obs`` column has in any piece."""
+
+        def levels_of(cohort: Cohort) -> _Levels:
+            return _Levels(factor(column(cohort.adata, key)).names, fits_under(cohort.adata, key))
+
+        return _line_up(key, self.map(levels_of, "Checking slides"))
+
+    def called_markers(self) -> list[str]:
+        """Return the markers that have calls in any piece, other than nuclear stains."""
+        return merge_orders(self.map(lambda cohort: phenotypic_markers(cohort.adata), "Checking slides"))
+
+    def label_params(self) -> LabelParams:
+        """Return where the labels came from, as a record holds it."""
+        states = None if self._states is None else self.labeling.names
+        return LabelParams(cluster_key=self.labeling.cluster_key, states=states)
 
     def region_table(self, described: Sequence[pd.DataFrame], by: str | None) -> tuple[AnnData, Array]:
         """Join the pieces' regions into a table with no features. Return it, and the order that its rows came from."""
@@ -109,36 +157,63 @@ class Slides:
         if not described:
             raise ValueError(f"No cell is in a region: {by!r} is missing everywhere, or every tile has too few cells.")
         obs = concat_rows(described)
-        keys = {
-            name: key if key in obs else None
-            for name, key in vars(self.design).items()
-            if name in ("library_key", "batch_key")
-        }
-        design = replace(self.design, microns_per_unit=1.0, spatial_key="spatial", coordinate_system=None, **keys)
+        # A region that pools images, or batches, has no one image or batch.
+        design = replace(
+            self.design.in_microns(),
+            library_key=self.design.library_key if self.design.library_key in obs else None,
+            batch_key=self.design.batch_key if self.design.batch_key in obs else None,
+        )
         table = AnnData(obs=obs.set_axis(obs.index.astype(str)), uns={STUDY_KEY: design.record()})
+        # Naming the joined regions as one table would gives the same names and order, however the cohort was cut.
         codes, names = region_of_rows(Cohort(table), by)
         if len(names) < table.n_obs:
             raise ValueError(f"Some levels of {by!r} span several stores. Summarise by image, and average afterwards.")
         order = np.argsort(codes)
         table.obs = obs.iloc[order].set_axis(names)
-        if self.states_entry is not None:
-            table.uns[self.labeling.cluster_key] = self.states_entry
+        if self._states is not None:
+            table.uns[self.labeling.cluster_key] = encode(replace(self._states, design=None, wrote=[]))
         return table, order
 
 
-def _apply(function: Callable[[Cohort], Result], files: SlideList | None, qualified: bool, piece: Any) -> Result:
-    with nullcontext(piece) if files is None else open_slide(piece, files.table_key, files.design) as cohort:
-        cohort.names_images_by_patient |= qualified
+def _rows_of_whole_patients(cohort: Cohort) -> list[Array]:
+    """Cut a table into pieces to send to a cluster."""
+    patients = group_rows(cohort.patients.codes, len(cohort.patients.names))
+    size = min(_CELLS_PER_PIECE, cohort.adata.n_obs // _FEWEST_PIECES + 1)
+    pieces = []
+    for some in weighted_chunks(patients.offsets, size):
+        first, last = patients.offsets[some.start], patients.offsets[some.stop]
+        pieces.append(np.sort(patients.rows[first:last]))
+    return pieces
+
+
+def _apply_to_store(function: Callable[[Cohort], Result], files: SlideList, ids_recur: bool, path: Path) -> Result:
+    with open_slide(path, files.table_key, files.design) as cohort:
+        cohort.names_images_by_patient = ids_recur
         return function(cohort)
 
 
+def _label_names(cohort: Cohort, cluster_key: str | None, states: States | None) -> list[str]:
+    if states is not None:
+        return states.names
+    return [] if cluster_key is None else cohort.labels(cluster_key).names
+
+
 def _survey(cohort: Cohort, cluster_key: str | None, states: States | None) -> _Survey:
-    first = first_rows(cohort.images.codes, len(cohort.images.names))
     ids = cohort.identifiers(cohort.design.library_key or cohort.design.patient_key)
-    images = [(cohort.patients.names[cohort.patients.codes[row]], ids.names[ids.codes[row]]) for row in first]
-    labels = cohort.labels(cluster_key).names if cluster_key and not states else []
+    first = first_rows(cohort.images.codes, len(cohort.images.names))
+    image_ids = [ids.names[code] for code in ids.codes[first]]
+    images = list(zip(cohort.patient_of(cohort.images), image_ids, strict=True))
+    labels = _Levels(_label_names(cohort, cluster_key, states), fits_under(cohort.adata, str(cluster_key)))
+    # Read what the work will need, only to see that it can be.
     if states is not None:
         call_patterns(cohort.adata, states.markers)
     if cluster_key is not None:
         _ = cohort.coordinates
     return _Survey(cohort.design, cohort.adata.n_obs, images, labels)
+
+
+def _line_up(key: str, pieces: list[_Levels]) -> list[str]:
+    """Join the pieces' levels by their names."""
+    names = merge_orders([piece.names for piece in pieces])
+    require_one_fit(key, set().union(*(piece.fits for piece in pieces)), names)
+    return names

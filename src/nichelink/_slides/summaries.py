@@ -10,10 +10,11 @@ from anndata import AnnData
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Labels
-from nichelink._data.regions import Regions, describe_regions, find_regions, make_tiles
-from nichelink._results import store
+from nichelink._data.regions import Regions, describe_regions, find_regions, make_tiles, require_tile_windows
+from nichelink._results.record import Record
+from nichelink._results.writing import write
 from nichelink._slides.pieces import Slides
-from nichelink._slides.sources import Source
+from nichelink._slides.sources import Source, as_slide_list
 from nichelink._spatial.edges import Correction
 from nichelink._spatial.sums import RegionSums
 from nichelink._spatial.windows import sides
@@ -58,6 +59,8 @@ class Summary:
             raise ValueError(f"{self.needs_2d} is defined in 2D, but the coordinates are 3D. Drop z, or leave it out.")
         if self.tile_size is not None:
             return make_tiles(cohort, self.tile_size, _MIN_TILE_CELLS)[0]
+        if self.edge_radii:
+            require_tile_windows(cohort, self.by)
         return find_regions(cohort, self.by)
 
     def _require_room(self, n_regions: int) -> None:
@@ -132,8 +135,10 @@ def with_features(table: AnnData, X: Array, var: pd.DataFrame) -> AnnData:
     return AnnData(X, obs=table.obs, var=var, obsm=dict(table.obsm), uns=table.uns)
 
 
-def store_summary(data: Source, slides: Slides, table: AnnData, table_key: str | None, copy: bool, **slots: Any) -> Any:
+def store_summary(
+    data: Source, table_key: str | None, key: str, record: Record, regions: AnnData, *, copy: bool, **entries: Any
+) -> Any:
     """Write to a table in memory. Stores are never changed, so for them the table of regions is returned."""
-    if slides.cohort is None:
-        return store.write(table, None, copy=True, **slots)
-    return store.write(data, table_key, copy=copy, **slots)
+    if as_slide_list(data):
+        return write(regions, None, key, record, copy=True, **entries)
+    return write(data, table_key, key, record, copy=copy, **entries)

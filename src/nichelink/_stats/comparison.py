@@ -9,7 +9,7 @@ from scipy import stats
 
 from nichelink._stats.mixed import Estimates, Structure, fit_models
 from nichelink._stats.nonparametric import permutation_pvalues, rank_pvalues
-from nichelink._stats.resampling import PatientOutcome
+from nichelink._stats.outcomes import Classes, Outcome
 from nichelink._utils.groups import group_means, group_sums, is_constant_within, ratio
 from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
@@ -37,22 +37,17 @@ def adjust(pvalues: Array, method: Adjustment) -> Array:
     return adjusted
 
 
-def structure_of(outcome: PatientOutcome) -> Structure:
+def structure_of(outcome: Outcome) -> Structure:
     """Choose the random effects."""
     if outcome.n_patients == len(outcome.y):
         return "ordinary"
-    if outcome.is_patients:
+    if outcome.is_per_patient:
         return "intercept"
     n_cells = len(np.unique(outcome.patient * len(outcome.y) + np.unique(outcome.y, return_inverse=True)[1]))
-    if outcome.has_classes:
+    if isinstance(outcome, Classes):
         return "paired" if n_cells == len(outcome.y) else "groups"
     # Two rows per patient can't tell a patient's slope from noise.
     return "slope" if np.bincount(outcome.patient).max() > 2 else "paired"
-
-
-def outcome_columns(y: Array, n_classes: int) -> Array:
-    """Return the outcome's part of the design: the number, or a 0/1 column per class after the reference."""
-    return (y[:, None] == np.arange(1, n_classes)).astype(np.float64) if n_classes else y[:, None]
 
 
 @dataclass(frozen=True)
@@ -61,8 +56,6 @@ class Comparison:
 
     Y: Array
     covariates: Array
-    n_classes: int
-    """Zero for a number."""
     method: Method
     min_patients: int
     n_permutations: int = 0
@@ -70,13 +63,13 @@ class Comparison:
     """Numbers the features that share one max-T test."""
     seed: int = 0
 
-    def run(self, outcome: PatientOutcome) -> list[pd.DataFrame]:
+    def run(self, outcome: Outcome) -> list[pd.DataFrame]:
         """Return a table per contrast, with a row per feature."""
-        n_contrasts = max(1, self.n_classes - 1)
+        n_contrasts = outcome.columns().shape[1]
         fitted = self._mixed(outcome, n_contrasts) if self.method == "mixed" else None
         return [self._contrast(outcome, level, fitted) for level in range(1, n_contrasts + 1)]
 
-    def _mixed(self, outcome: PatientOutcome, n_contrasts: int) -> Estimates:
+    def _mixed(self, outcome: Outcome, n_contrasts: int) -> Estimates:
         structure, covariates = structure_of(outcome), self.covariates
         if structure == "paired":  # Each patient is their own control, which already adjusts for what is theirs.
             covariates = covariates[:, [not is_constant_within(values, outcome.patient) for values in covariates.T]]
@@ -87,10 +80,10 @@ class Comparison:
 
         # A feature that one of several classes lacks still compares the others.
         present = np.ones((1, self.Y.shape[1]), bool)
-        if self.n_classes > 2:
-            present = group_sums(~np.isnan(self.Y), outcome.y.astype(np.intp), self.n_classes)[1:] > 0
+        if n_contrasts > 1:
+            present = group_sums(~np.isnan(self.Y), outcome.y.astype(np.intp), n_contrasts + 1)[1:] > 0
         patterns, pattern = np.unique(present, axis=1, return_inverse=True)
-        columns = outcome_columns(outcome.y, self.n_classes)
+        columns = outcome.columns()
         for i, levels in enumerate(map(np.flatnonzero, patterns.T)):
             design, features = np.hstack([columns[:, levels], covariates]), np.flatnonzero(pattern.ravel() == i)
 
@@ -103,13 +96,13 @@ class Comparison:
                 run(fit, [features[part] for part in chunks(len(features), _VALUES_PER_CHUNK / width)], "Mixed models")
         return estimates
 
-    def _by_patient(self, outcome: PatientOutcome, level: int) -> tuple[Array | None, Array, list[Array]]:
+    def _by_patient(self, outcome: Outcome, level: int) -> tuple[Array | None, Array, list[Array]]:
         """Reduce the rows to one value per patient: a mean beside their outcome, or else their own effect.
 
         Also return each side's patients × features of means.
         """
         n, patient, y = outcome.n_patients, outcome.patient, outcome.y
-        if self.n_classes:
+        if isinstance(outcome, Classes):
             sides = [group_means(self.Y, np.where(y == side, patient, -1), n) for side in (0, level)]
             in_reference, in_level = (np.bincount(patient[y == side], minlength=n) > 0 for side in (0, level))
             if 2 * (in_reference & in_level).sum() >= (in_reference | in_level).sum():
@@ -117,14 +110,14 @@ class Comparison:
             single = in_reference ^ in_level
             return in_level[single] * 1.0, np.where(in_level[:, None], sides[1], sides[0])[single], sides
         means = group_means(self.Y, patient, n)
-        if outcome.is_patients:
+        if outcome.is_per_patient:
             return outcome.level, means, [means]
         x = np.where(np.isnan(self.Y), np.nan, outcome.residual[:, None])
         x -= group_means(x, patient, n)[patient]
         spread = group_means(x * x, patient, n)
         return None, ratio(group_means(x * self.Y, patient, n), np.where(spread > 1e-20 * y.var(), spread, 0)), [means]
 
-    def _contrast(self, outcome: PatientOutcome, level: int, fitted: Estimates | None) -> pd.DataFrame:
+    def _contrast(self, outcome: Outcome, level: int, fitted: Estimates | None) -> pd.DataFrame:
         x, values, sides = self._by_patient(outcome, level)
         seen = [~np.isnan(side) for side in sides]
         counts = [each.sum(axis=0) for each in seen]
@@ -139,7 +132,7 @@ class Comparison:
                 each[:, 0] for each in fit_models(x[:, None], values, np.zeros(len(x), np.intp), "ordinary", 1)
             )
         lowest, highest = np.fmin.reduce(self.Y, axis=0), np.fmax.reduce(self.Y, axis=0)
-        too_few = np.min(counts, axis=0) < self.min_patients + (not self.n_classes)
+        too_few = np.min(counts, axis=0) < self.min_patients + (len(sides) == 1)
         reason = np.select(
             [
                 too_few,
@@ -163,7 +156,7 @@ class Comparison:
         if fitted is not None:
             table.loc[tested, "pvalue"] = 2 * stats.t.sf(np.abs(effect[tested] / se[tested]), df[tested])
         elif self.method == "wilcoxon":
-            table.loc[tested, "pvalue"] = rank_pvalues(x, values[:, tested], bool(self.n_classes))
+            table.loc[tested, "pvalue"] = rank_pvalues(x, values[:, tested], isinstance(outcome, Classes))
         elif self.n_permutations and len(tested):
             sets = np.arange(len(table)) if self.sets is None else self.sets
             tested = tested[np.argsort(sets[tested], kind="stable")]
@@ -175,6 +168,6 @@ class Comparison:
         margin = stats.t.ppf(0.975, table["df"]) * table["se"]
         table = table.assign(low=effect - margin, high=effect + margin, reason=reason)
         table["n_patients"] = np.logical_or.reduce(seen).sum(axis=0)
-        if self.n_classes:
+        if isinstance(outcome, Classes):
             table["n_reference"], table["n_other"] = (each.sum(axis=0) for each in seen)
         return table

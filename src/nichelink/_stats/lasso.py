@@ -13,7 +13,7 @@ Journal of Statistical Software 33(1).
 import numba
 import numpy as np
 
-from nichelink._stats.resampling import PatientOutcome
+from nichelink._stats.outcomes import Outcome
 from nichelink._stats.scaling import Scaling
 from nichelink._utils.types import Array
 
@@ -29,7 +29,7 @@ _MAX_ROUNDS = 1000
 _CONSTANT_BELOW = 1e-12
 
 
-def select_features(X: Array, outcome: PatientOutcome, rng: np.random.Generator) -> Array:
+def select_features(X: Array, outcome: Outcome, rng: np.random.Generator) -> Array:
     """Return a mask of the features that the LASSO keeps. It keeps at least one."""
     fold = outcome.folds(min(_N_FOLDS, outcome.n_patients), rng)[outcome.patient]
     columns = Scaling.of(X).apply(X).T.copy()

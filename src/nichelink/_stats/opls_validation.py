@@ -1,19 +1,21 @@
 """Cross-validation, permutations and bootstraps of OPLS."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from nichelink._stats.metrics import Predictions, auroc, curve, number_metrics
+from nichelink._stats.outcomes import Classes, Outcome
 from nichelink._stats.pls import Fits, PatientSums, signed_vip
-from nichelink._stats.resampling import PatientOutcome, Relabelings
+from nichelink._stats.resampling import Relabelings
 from nichelink._utils.groups import group_sums
 from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
 
-Selector = Callable[[Array, PatientOutcome, np.random.Generator], Array]
+Selector = Callable[[Array, Outcome, np.random.Generator], Array]
 """Chooses features from training rows alone, and returns a mask."""
 
 
@@ -34,30 +36,36 @@ class Validation:
     """Refits of one OPLS model on other sets of patients, and on other versions of the outcome."""
 
     def __init__(
-        self, X: Array, outcome: PatientOutcome, n_orthogonal: int, n_folds: int, select: Selector | None = None
+        self, X: Array, outcome: Outcome, n_orthogonal: int, n_folds: int, select: Selector | None = None
     ) -> None:
-        self.X, self.outcome, self.n_orthogonal, self.n_folds, self.select = X, outcome, n_orthogonal, n_folds, select
+        self.X = X
+        self.outcome = outcome
+        self.n_orthogonal = n_orthogonal
+        self.n_folds = n_folds
+        self.select = select
+        self._discriminates = isinstance(outcome, Classes)
+        """Whether this is OPLS-DA, whose scores are centred between the classes, or OPLS-R."""
         self._sums = PatientSums(X, outcome.patient, outcome.n_patients)
         self._sizes = self._sums.sums[:, 0]
         # A number far from zero would lose its digits in the sums of squares.
-        self._shift = 0.0 if outcome.has_classes else float(outcome.y.mean())
-        if not outcome.is_patients:
+        self._shift = 0.0 if self._discriminates else float(outcome.y.mean())
+        if not outcome.is_per_patient:
             self._residual_cross = self._sums.times(outcome.residual)
             self._residual_squares = group_sums(outcome.residual**2, outcome.patient, outcome.n_patients)
 
     @property
     def statistic_name(self) -> str:
         """The metric that the permutation test compares."""
-        if not self.outcome.is_patients:
+        if not self.outcome.is_per_patient:
             return "q2"
-        return "patient_auroc" if self.outcome.has_classes else "patient_q2"
+        return "patient_auroc" if self._discriminates else "patient_q2"
 
     def _y_sums(self, weights: Array, versions: Relabelings) -> tuple[Array, Array]:
         """Sum y × columns and y², for versions × fits × patients of weights."""
         level = versions.level[:, None] - self._shift
         by_level = (weights * level).reshape(-1, weights.shape[-1])
         cross, squares = by_level @ self._sums.sums, (weights * level**2 @ self._sizes).ravel()
-        if not self.outcome.is_patients:
+        if not self.outcome.is_per_patient:
             cross += (weights * versions.sign[:, None]).reshape(by_level.shape) @ self._residual_cross
             squares += (weights @ self._residual_squares).ravel()
         return cross, squares
@@ -68,11 +76,9 @@ class Validation:
         if self.select is not None:
             masks = []
             for y, patient_sets in zip(self.outcome.rows(versions), train, strict=True):
+                version = replace(self.outcome, y=y)
                 for rows in patient_sets[:, self.outcome.patient]:
-                    patient = np.unique(self.outcome.patient[rows], return_inverse=True)[1]
-                    masks.append(
-                        self.select(self.X[rows], PatientOutcome(y[rows], patient, self.outcome.has_classes), rng)
-                    )
+                    masks.append(self.select(self.X[rows], version.take(rows), rng))
             selected = np.array(masks)
         weights = train.astype(np.float64)
         return self._sums.fit(
@@ -84,14 +90,14 @@ class Validation:
 
     def _patient_scores(self, fits: Fits, folds: Array) -> Array:
         """Return versions × patients: each patient's mean score, from the fit that left them out."""
-        means = (fits.balanced if self.outcome.has_classes else fits.coefficients) @ self._sums.sums.T / self._sizes
+        means = (fits.balanced if self._discriminates else fits.coefficients) @ self._sums.sums.T / self._sizes
         means = means.reshape(len(folds), self.n_folds, -1)
         return np.take_along_axis(means, folds[:, None], axis=1)[:, 0] + self._shift
 
     def _statistics(self, fits: Fits, folds: Array, versions: Relabelings) -> Array:
-        if self.outcome.is_patients:
+        if self.outcome.is_per_patient:
             scores = self._patient_scores(fits, folds)
-            if self.outcome.has_classes:
+            if self._discriminates:
                 return auroc(curve(versions.level, scores))
             return number_metrics(versions.level, scores, np.ones(scores.shape[1]))["q2"]
         test = (~self._training_sets(folds)).astype(np.float64)
@@ -111,9 +117,9 @@ class Validation:
 
         prediction = held_out(fits.coefficients) + self._shift
         predictions = Predictions(outcome.y, prediction)
-        if outcome.has_classes:
+        if self._discriminates:
             thresholds = np.full(self.n_folds, 0.5)
-            if tune_threshold and outcome.is_patients:
+            if tune_threshold and outcome.is_per_patient:
                 thresholds = np.array([self.threshold(train, rng) for train in self._training_sets(fold)])
             predictions = Predictions(outcome.y, held_out(fits.balanced), thresholds[row_fold])
         return HeldOut(
@@ -142,7 +148,7 @@ class Validation:
         def permute(task: tuple[slice, np.random.Generator]) -> Array:
             batch, rng = task
             versions = self.outcome.permuted(batch.stop - batch.start, rng)
-            if self.outcome.is_patients:
+            if self.outcome.is_per_patient:
                 # Folds stratified on the true classes would suit those alone, and give too many small p-values.
                 folds = self.outcome.folds(self.n_folds, rng, versions.level)
             else:
@@ -159,11 +165,7 @@ class Validation:
         Bootstraps × features of signed VIP, and bootstraps × metrics.
         """
         outcome = self.outcome
-        strata = (
-            [np.flatnonzero(outcome.y == label) for label in (0, 1)]
-            if outcome.has_classes
-            else [np.arange(len(outcome.y))]
-        )
+        strata = outcome.row_strata()
 
         def resample(rng: np.random.Generator) -> tuple[Array, dict[str, Array]]:
             while True:
@@ -174,8 +176,7 @@ class Validation:
             n = min(size, *map(len, pools))
             rows = np.sort(np.concatenate([rng.choice(pool, n, replace=False, shuffle=False) for pool in pools]))
             # A patient drawn twice keeps one code, and so stays in one fold.
-            patient = (np.cumsum(np.bincount(outcome.patient[rows]) > 0) - 1)[outcome.patient[rows]]
-            drawn = PatientOutcome(outcome.y[rows], patient, outcome.has_classes)
+            drawn = outcome.take(rows)
             refit = Validation(self.X[rows], drawn, self.n_orthogonal, self.n_folds, self.select)
             whole = refit.fit(np.ones((1, 1, drawn.n_patients), bool), drawn.observed(), rng)
             metrics = {}
@@ -188,10 +189,11 @@ class Validation:
         return np.array(vip), pd.DataFrame(metrics, dtype=float)
 
 
-def bootstrap_plan(outcome: PatientOutcome, size: int | None) -> tuple[int, int]:
+def bootstrap_plan(outcome: Outcome, size: int | None) -> tuple[int, int]:
     """Return the rows to draw per class, and the number of bootstraps that covers the data about ten times."""
-    n_strata = 2 if outcome.has_classes else 1
-    smallest = int(np.bincount(outcome.y.astype(np.intp)).min()) if outcome.has_classes else len(outcome.y)
+    strata = outcome.row_strata()
+    n_strata = len(strata)
+    smallest = min(map(len, strata))
     size = min(smallest, size or max(smallest // 2, 10))
     # An SD from fewer than 50 draws is itself too noisy to plot.
     return size, int(np.clip(np.ceil(10 * len(outcome.y) / (n_strata * size)), 50, 2_000))

@@ -22,8 +22,9 @@ import pyarrow.parquet
 from bs4 import UnicodeDammit
 from python_calamine import CalamineError, CalamineWorkbook
 
-from nichelink._tables.values import MISSING, decimal_mark
+from nichelink._tables.values import decimal_mark
 from nichelink._utils.checks import listing, require_key, warn
+from nichelink._utils.missing import MISSING
 from nichelink._utils.names import loose
 
 Rows = Sequence[Sequence[str]]

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nichelink._tables.sources import Source, naming
-from nichelink._tables.values import MISSING, BadValueError, Kind, convert, join
+from nichelink._tables.values import BadValueError, Kind, convert, join
+from nichelink._utils.missing import MISSING
 from nichelink._utils.names import loose
 from nichelink._utils.parallel import run, with_progress
 

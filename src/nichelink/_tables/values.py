@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nichelink._utils.checks import listing, warn
+from nichelink._utils.missing import MISSING
 from nichelink._utils.types import Array
 
 Kind = Literal["float32", "float64", "call", "text", "auto"]
 """``"auto"`` gives numbers or booleans where every value is one, and text otherwise."""
 
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "#DIV/0!"]
 YES, NO = ["true", "yes", "positive", "pos", "+"], ["false", "no", "negative", "neg", "-"]
 
 _DECIMAL = re.compile(r"-?[\d.,]*\d([.,])\d+(?:e[-+]?\d+)?\s*%?", re.IGNORECASE)

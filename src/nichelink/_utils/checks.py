@@ -64,6 +64,11 @@ def as_list(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
+def as_list_or_none(names: str | Iterable[str] | None) -> list[str] | None:
+    """Do the same for an argument that may be left out."""
+    return None if names is None else as_list(names)
+
+
 def as_radii(radii: ArrayLike) -> Array:
     """Return distinct, positive radii in ascending order."""
     values = np.atleast_1d(radii)

@@ -81,6 +81,11 @@ def cross_counts(rows: Array, n_rows: int, columns: Array, n_columns: int) -> Ar
     return np.bincount(rows.astype(np.int64) * n_columns + columns, minlength=n_rows * n_columns).reshape(n_rows, -1)
 
 
+def renumber(codes: Array) -> Array:
+    """Count the codes that occur from 0, in their order. None may be -1."""
+    return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+
+
 def first_rows(codes: Array, n_groups: int) -> Array:
     """Return each group's first row. Every group must have one."""
     first, starts = np.zeros(n_groups + 1, np.int64), np.flatnonzero(run_starts(codes))[::-1]

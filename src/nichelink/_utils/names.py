@@ -40,3 +40,8 @@ def position(name: object, names: Sequence[str], where: str) -> int:
 def unique_names(names: Iterable[str]) -> list[str]:
     """Add a number to any name that repeats."""
     return make_index_unique(pd.Index(list(names), dtype=object)).tolist()
+
+
+def without_decimal(level: str) -> str:
+    """Drop the ".0" that a column of whole numbers gets once it has a gap."""
+    return level.removesuffix(".0")

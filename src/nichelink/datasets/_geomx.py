@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy.special import expit
 
+from nichelink._data.feature_sources import SCALE_COLUMN, scale_column
 from nichelink._results.design import STUDY_KEY, Design
 from nichelink._utils.checks import require_count
 from nichelink._utils.types import Seed
@@ -140,6 +141,7 @@ def simulate_geomx(
     )
     var = var.assign(is_control=var["class"] != "target", is_log2=True, coefficient=0.0)
     var.loc[["CD8", "FOXP3"], "coefficient"] = [effect, -effect]
+    obs[SCALE_COLUMN] = scale_column("log2 normalised", n)
     size = np.outer(size, var["class"] != "spike_in")
     return AnnData(
         X,

@@ -6,15 +6,19 @@ from nichelink.get._compare import calibration_check, tests
 from nichelink.get._composition import composition
 from nichelink.get._correlations import correlations
 from nichelink.get._filter import dropped
+from nichelink.get._gate import thresholds
 from nichelink.get._neighborhoods import neighborhoods
 from nichelink.get._opls import network, scores, vip_convergence
-from nichelink.get._predict import calibration, confusion, curves, metrics, predictions
+from nichelink.get._predict import calibration, confusion, curves, metrics, permutations, predictions
 from nichelink.get._predict_difference import difference
 from nichelink.get._predict_explanations import importances, interactions, posterior, shap_values
-from nichelink.get._rcn import rcn, rcn_centroids
+from nichelink.get._rcn import elbow, rcn, rcn_centroids
 from nichelink.get._region_features import clustered
 from nichelink.get._ripley import ripley, ripley_curves
+from nichelink.get._settings import settings
 from nichelink.get._survival import kaplan_meier
+from nichelink.get._tile import tiles
+from nichelink.get._transfer import shift
 
 __all__ = [
     "balance",
@@ -28,6 +32,7 @@ __all__ = [
     "curves",
     "difference",
     "dropped",
+    "elbow",
     "importances",
     "interactions",
     "kaplan_meier",
@@ -35,6 +40,7 @@ __all__ = [
     "metrics",
     "neighborhoods",
     "network",
+    "permutations",
     "posterior",
     "predictions",
     "rcn",
@@ -42,7 +48,11 @@ __all__ = [
     "ripley",
     "ripley_curves",
     "scores",
+    "settings",
     "shap_values",
+    "shift",
     "tests",
+    "thresholds",
+    "tiles",
     "vip_convergence",
 ]

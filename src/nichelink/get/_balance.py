@@ -2,8 +2,9 @@
 
 import pandas as pd
 
-from nichelink._results import store
 from nichelink._results.frames import plain
+from nichelink._results.reading import read
+from nichelink._results.tests import BalanceRecord
 from nichelink._utils.types import Data
 
 
@@ -29,7 +30,7 @@ def balance(data: Data, key: str = "balance", *, table_key: str | None = None) -
     >>> list(nl.get.balance(tiles).columns)
     ['non-responder', 'responder', 'test', 'pvalue']
     """
-    table = plain(store.read(data, table_key, key, "tl.balance")["table"])
+    table = plain(read(data, table_key, key, BalanceRecord).table)
     tested = table.groupby(["covariate", "level"], sort=False)[["test", "pvalue"]].first()
     summaries = table.pivot(index=["covariate", "level"], columns="group", values="summary")
     return pd.concat([summaries.loc[tested.index, table["group"].unique()], tested], axis=1)

@@ -5,7 +5,8 @@ import pandas as pd
 from scipy.special import ndtr
 
 from nichelink._data.cohort import Cohort
-from nichelink._results import store
+from nichelink._results.reading import read, required
+from nichelink._results.tissue import ColocalizationRecord
 from nichelink._stats.mantel import enrichment
 from nichelink._utils.checks import require_key
 from nichelink._utils.groups import ratio
@@ -36,14 +37,14 @@ def colocalization(data: Data, key: str = "colocalization", *, table_key: str | 
     >>> len(nl.get.colocalization(cells))
     1960
     """
-    entry = store.read(data, table_key, key, "tl.colocalization")
-    values = {name: entry[name] for name in ("observed", "expected", "variance")}
-    values["enrichment"] = enrichment(entry["observed"], entry["expected"])
-    values["z"] = ratio(entry["observed"] - entry["expected"], np.sqrt(entry["variance"]))
+    record = read(data, table_key, key, ColocalizationRecord)
+    values = {"observed": record.observed, "expected": record.expected, "variance": record.variance}
+    values["enrichment"] = enrichment(record.observed, record.expected)
+    values["z"] = ratio(record.observed - record.expected, np.sqrt(record.variance))
     values["pvalue"] = np.where(np.isnan(values["enrichment"]), np.nan, 2 * ndtr(-np.abs(values["z"])))
-    table = long_table({"region": entry["regions"], "center": entry["labels"], "neighbor": entry["labels"]}, values)
-    if "compartments" in entry:
-        table.insert(1, "compartment", pd.Categorical(entry["compartments"])[table["region"].cat.codes])
+    table = long_table({"region": record.regions, "center": record.labels, "neighbor": record.labels}, values)
+    if record.compartments is not None:
+        table.insert(1, "compartment", pd.Categorical(record.compartments)[table["region"].cat.codes])
     return table
 
 
@@ -72,11 +73,12 @@ def mean_enrichment(
     >>> bool(nl.get.mean_enrichment(cells).loc["B", "Tumor"] < 0)
     True
     """
-    entry = store.read(data, table_key, key, "tl.colocalization")
-    labels = list(entry["labels"])
-    values = enrichment(entry["observed"], entry["expected"]).reshape(len(entry["regions"]), -1)
-    groupby = None if compartment is None else store.part(entry["params"], "by", "Pass `compartment_key` to the tool.")
-    means = patient_means(Cohort(data, table_key), entry, values, groupby)
+    record = read(data, table_key, key, ColocalizationRecord)
+    labels = record.labels
+    values = enrichment(record.observed, record.expected).reshape(len(record.regions), -1)
+    by = record.params.compartment_key
+    groupby = None if compartment is None else required(by, "compartments", "Pass `compartment_key` to the tool.")
+    means = patient_means(Cohort(data, table_key), record.regions, by, values, groupby)
     require_key(compartment or "all", means, "the compartments")
     patients = pd.DataFrame(means[compartment or "all"])
     mean = patients.mean().where(patients.count() >= min(3, len(patients)))

@@ -2,11 +2,13 @@
 
 import pandas as pd
 
-from nichelink._results import store
 from nichelink._results.frames import plain
-from nichelink._utils.types import Data
+from nichelink._results.reading import read, required
+from nichelink._results.tests import CompareRecord, TestsRecord
+from nichelink._utils.types import Array, Data
 
 _FIRST_COLUMNS = ["feature", "contrast", "effect", "se", "df", "pvalue", "padj", "reason", "low", "high"]
+_SHUFFLE_CURE = "Run nl.tl.compare with `n_shuffles=100`."
 
 
 def tests(data: Data, key: str, *, table_key: str | None = None) -> pd.DataFrame:
@@ -33,9 +35,9 @@ def tests(data: Data, key: str, *, table_key: str | None = None) -> pd.DataFrame
     >>> "CD8 T" in nl.get.tests(tiles, "compare")["feature"][0]
     True
     """
-    entry = store.read(data, table_key, key, "tl.compare", "tl.survival")
-    table = plain(entry["tests"]).sort_values("pvalue", kind="stable", ignore_index=True)
-    return table[[*_FIRST_COLUMNS, *table.columns.drop(_FIRST_COLUMNS)]].assign(unit=entry["params"]["unit"])
+    record = read(data, table_key, key, TestsRecord)
+    table = plain(record.tests).sort_values("pvalue", kind="stable", ignore_index=True)
+    return table[[*_FIRST_COLUMNS, *table.columns.drop(_FIRST_COLUMNS)]].assign(unit=record.params.unit)
 
 
 def calibration_check(data: Data, key: str = "compare", *, table_key: str | None = None) -> pd.Series:
@@ -59,7 +61,18 @@ def calibration_check(data: Data, key: str = "compare", *, table_key: str | None
     >>> bool(nl.get.calibration_check(tiles)["false_positive_rate"] < 0.1)
     True
     """
-    entry = store.read(data, table_key, key, "tl.compare")
-    rates = pd.Series(store.part(entry, "false_positive_rates", "Run nl.tl.compare with `n_shuffles=100`."))
+    record = read(data, table_key, key, CompareRecord)
+    rates = pd.Series(required(record.false_positive_rates, "shuffles", _SHUFFLE_CURE))
     values = {"false_positive_rate": rates.mean(), "se": rates.sem(), "n_shuffles": len(rates)}
-    return pd.Series(values, name=f"{key} (unit: {entry['params']['unit']})")
+    return pd.Series(values, name=f"{key} (unit: {record.params.unit})")
+
+
+def tests_in_feature_order(data: Data, key: str, table_key: str | None) -> pd.DataFrame:
+    """Return the tests by contrast, and then in the order of the table's features."""
+    return plain(read(data, table_key, key, TestsRecord).tests)
+
+
+def null_histogram(data: Data, key: str, table_key: str | None) -> Array:
+    """Return the share of the shuffles' p-values in each of some equal bins."""
+    counts = required(read(data, table_key, key, CompareRecord).null_pvalues, "shuffles", _SHUFFLE_CURE)
+    return counts / max(1, counts.sum())

@@ -1,9 +1,9 @@
 """Results of `tl.correlations`."""
 
-import numpy as np
 import pandas as pd
 
-from nichelink._results import store
+from nichelink._results.reading import read
+from nichelink._results.tests import CorrelationsRecord
 from nichelink._utils.types import Data
 
 
@@ -28,6 +28,6 @@ def correlations(data: Data, key: str = "correlations", *, table_key: str | None
     >>> nl.get.correlations(tiles).shape
     (14, 7)
     """
-    entry = store.read(data, table_key, key, "tl.correlations")
-    index = pd.MultiIndex.from_product([entry["params"]["classes"], entry["features"]], names=["group", "feature"])
-    return pd.DataFrame(np.vstack(entry["spearman"]), index, list(entry["features"]))
+    record = read(data, table_key, key, CorrelationsRecord)
+    index = pd.MultiIndex.from_product([record.params.classes, record.features], names=["group", "feature"])
+    return pd.DataFrame(record.spearman.reshape(len(index), -1), index, list(record.features))

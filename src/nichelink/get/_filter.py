@@ -2,8 +2,9 @@
 
 import pandas as pd
 
-from nichelink._results import store
 from nichelink._results.frames import plain
+from nichelink._results.preparation import FilterRecord
+from nichelink._results.reading import read
 from nichelink._utils.types import Data
 
 
@@ -29,4 +30,4 @@ def dropped(data: Data, key: str = "filter_images", *, table_key: str | None = N
     >>> len(nl.get.dropped(cells))
     0
     """
-    return plain(store.read(data, table_key, key, "pp.filter_images", "pp.filter_rois")["dropped"])
+    return plain(read(data, table_key, key, FilterRecord).dropped)

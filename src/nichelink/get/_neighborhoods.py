@@ -1,12 +1,14 @@
 """Neighbourhood counts as a table of their own."""
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
-from nichelink._data.cohort import Cohort
-from nichelink._results import store
 from nichelink._results.design import STUDY_KEY
 from nichelink._results.frames import column_names
+from nichelink._results.reading import read
+from nichelink._results.tables import table_of
+from nichelink._results.tissue import NeighborhoodsRecord
 from nichelink._utils.checks import require_key
 from nichelink._utils.types import Data
 
@@ -33,16 +35,26 @@ def neighborhoods(data: Data, key: str = "neighborhoods", *, table_key: str | No
     >>> counts.var_names[0]
     'Tumor (30 µm)'
     """
-    entry = store.read(data, table_key, key, "tl.neighborhoods")
-    adata = Cohort(data, table_key).adata
-    require_key(key, adata.obsm, "`obsm`", "Run nl.tl.neighborhoods again.")
-    counts = adata.obsm[key]
-    var = entry["features"].set_axis(list(entry["features"]["feature"])).drop(columns="feature").assign(is_count=True)
+    record = read(data, table_key, key, NeighborhoodsRecord)
+    adata = table_of(data, table_key)
+    counts = count_table(data, key, table_key)
+    var = record.features.set_axis(list(record.features["feature"])).drop(columns="feature").assign(is_count=True)
     spatial_key = adata.uns[STUDY_KEY]["spatial_key"]
+    kept = {name: values.copy() for name, values in adata.uns.items() if name == STUDY_KEY or name.endswith("_colors")}
     return AnnData(
         counts.to_numpy(np.float32),
         obs=adata.obs.copy(),
-        var=var.loc[column_names(counts)],
+        var=var.loc[list(counts.columns)],
         obsm={name: values.copy() for name, values in adata.obsm.items() if name == spatial_key},
-        uns={name: value.copy() for name, value in adata.uns.items() if name == STUDY_KEY or name.endswith("_colors")},
+        uns=kept,
     )
+
+
+def count_table(data: Data, key: str, table_key: str | None) -> pd.DataFrame:
+    """Return the counts under their features' names, without copying them."""
+    record = read(data, table_key, key, NeighborhoodsRecord)
+    adata = table_of(data, table_key)
+    require_key(key, adata.obsm, "`obsm`", "Run nl.tl.neighborhoods again.")
+    counts = adata.obsm[key]
+    names = column_names(counts) if isinstance(counts, pd.DataFrame) else list(record.features["feature"])
+    return pd.DataFrame(np.asarray(counts), adata.obs_names, names, copy=False)

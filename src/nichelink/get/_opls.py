@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from nichelink._data.cohort import Cohort
-from nichelink._results import store
 from nichelink._results.frames import plain
+from nichelink._results.models import OplsRecord
+from nichelink._results.reading import read, required
+from nichelink._results.tables import table_of
 from nichelink._utils.checks import require_key
-from nichelink._utils.types import Data
+from nichelink._utils.types import Array, Data
 
 
 def scores(data: Data, key: str = "opls", *, table_key: str | None = None) -> pd.DataFrame:
@@ -31,13 +32,19 @@ def scores(data: Data, key: str = "opls", *, table_key: str | None = None) -> pd
     >>> list(nl.get.scores(cells).columns)
     ['predictive', 'orthogonal_1', 'orthogonal_2']
     """
-    store.read(data, table_key, key, "tl.opls")
-    adata = Cohort(data, table_key).adata
-    require_key(key, adata.obsm, "`obsm`", "Run nl.tl.opls again.")
+    scored = scored_rows(data, key, table_key)
+    adata = table_of(data, table_key)
     values = np.asarray(adata.obsm[key])
     names = ["predictive", *(f"orthogonal_{i}" for i in range(1, values.shape[1]))]
-    scored = ~np.isnan(values).any(axis=1)
     return pd.DataFrame(values[scored], adata.obs_names[scored], names)
+
+
+def scored_rows(data: Data, key: str, table_key: str | None) -> Array:
+    """Mark the rows that have OPLS scores."""
+    read(data, table_key, key, OplsRecord)
+    adata = table_of(data, table_key)
+    require_key(key, adata.obsm, "`obsm`", "Run nl.tl.opls again.")
+    return ~np.isnan(np.asarray(adata.obsm[key])).any(axis=1)
 
 
 def vip_convergence(data: Data, key: str = "opls", *, table_key: str | None = None) -> pd.DataFrame:
@@ -61,10 +68,10 @@ def vip_convergence(data: Data, key: str = "opls", *, table_key: str | None = No
     >>> len(nl.get.vip_convergence(cells))
     50
     """
-    entry = store.read(data, table_key, key, "tl.opls")
-    vips = store.part(entry, "bootstraps", "Run nl.tl.opls with `n_bootstraps` above 0.")
+    record = read(data, table_key, key, OplsRecord)
+    vips = required(record.bootstraps, "bootstraps", "Run nl.tl.opls with `n_bootstraps` above 0.")
     n = pd.RangeIndex(1, len(vips) + 1, name="n_bootstraps")
-    return pd.DataFrame(vips, n, list(entry["features"]["feature"])).expanding().mean()
+    return pd.DataFrame(vips, n, list(record.features["feature"])).expanding().mean()
 
 
 def network(data: Data, key: str = "opls", *, table_key: str | None = None) -> pd.DataFrame:
@@ -90,5 +97,10 @@ def network(data: Data, key: str = "opls", *, table_key: str | None = None) -> p
     >>> list(nl.get.network(tiles).columns)
     ['selected', 'dropped', 'spearman']
     """
-    entry = store.read(data, table_key, key, "tl.opls")
-    return plain(store.part(entry, "network", 'Run nl.tl.opls with select="lasso".'))
+    record = read(data, table_key, key, OplsRecord)
+    return plain(required(record.network, "network", 'Run nl.tl.opls with select="lasso".'))
+
+
+def variance_shares(data: Data, key: str, table_key: str | None) -> Array:
+    """Return the share of the features' variance that each component of the scores takes up."""
+    return read(data, table_key, key, OplsRecord).r2x_components

@@ -30,10 +30,12 @@ def long_table(axes: Mapping[str, Any], values: Mapping[str, Array]) -> pd.DataF
     )
 
 
-def patient_means(cohort: Cohort, entry: Mapping[str, Any], values: Array, groupby: str | None) -> dict[str, Array]:
+def patient_means(
+    cohort: Cohort, regions: list[str], by: str | None, values: Array, groupby: str | None
+) -> dict[str, Array]:
     """Average stored regions × values within patients. Return each group's patients × values."""
-    codes, names = region_of_rows(cohort, entry["params"].get("by"))
-    stored = pd.Index(entry["regions"]).get_indexer(names)
+    codes, names = region_of_rows(cohort, by)
+    stored = pd.Index(regions).get_indexer(names)
     if (stored < 0).any():
         raise ValueError("The table's regions have changed since this result was made. Run the tool again.")
     first = first_rows(codes, len(names))

@@ -1,21 +1,22 @@
 """Held-out predictions of `tl.predict`. Those of `tl.opls` and `tl.transfer` are read the same way."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Factor
-from nichelink._results import store
 from nichelink._results.frames import plain
+from nichelink._results.models import ModelParams, ModelRecord
+from nichelink._results.reading import read, required
 from nichelink._results.tables import table_of
 from nichelink._stats.metrics import Predictions, curve
 from nichelink._utils.checks import require_choice, require_count, require_key
 from nichelink._utils.groups import is_constant_within, ratio
 from nichelink._utils.types import Array, Data
+from nichelink.get._settings import settings
 
-MODEL_TOOLS = ("tl.opls", "tl.predict", "tl.transfer")
 Level = Literal["row", "patient"]
 
 
@@ -43,13 +44,13 @@ def metrics(data: Data, key: str, *, table_key: str | None = None) -> pd.Series:
     >>> bool(nl.get.metrics(cells, "opls")["patient_auroc"] > 0.8)
     True
     """
-    entry = store.read(data, table_key, key, *MODEL_TOOLS)
-    table = plain(store.part(entry, "metrics", "This cohort lacks the outcome. See nl.get.predictions.")).set_index(
-        "metric"
-    )
+    record = read(data, table_key, key, ModelRecord)
+    table = plain(
+        required(record.metrics, "metrics", "This cohort lacks the outcome. See nl.get.predictions.")
+    ).set_index("metric")
     spreads = [table[name].dropna().add_suffix(f"_{name}") for name in ("low", "high", "sd") if name in table]
     values = pd.concat([table["value"], *(spread for spread in spreads if len(spread))])
-    return values.rename(f"{key} (unit: {entry['params']['unit']})").rename_axis(None)
+    return values.rename(f"{key} (unit: {record.params.unit})").rename_axis(None)
 
 
 def predictions(data: Data, key: str, *, level: Level = "row", table_key: str | None = None) -> pd.DataFrame:
@@ -82,11 +83,11 @@ def predictions(data: Data, key: str, *, level: Level = "row", table_key: str | 
     table = stored.filter(["fold", "low", "high"]).assign(patient=patients.categorical())
     if level == "patient":
         if not is_constant_within(np.nan_to_num(held_out.y, nan=np.inf), patients.codes):
-            raise ValueError(f"{params['outcome']!r} varies within patients, so there is no patient's prediction.")
+            raise ValueError(f"{params.outcome!r} varies within patients, so there is no patient's prediction.")
         held_out = held_out.by_patient(patients.codes)
         table = table.filter(["fold", "patient"]).groupby(patients.codes).first().set_axis(patients.names)
     table = table.astype({"fold": int} if "fold" in table else {}).assign(observed=held_out.y)
-    classes = list(params["classes"])
+    classes = params.classes
     if held_out.score.ndim == 1:
         table = table.assign(predicted=held_out.score, residual=held_out.y - held_out.score)
     else:
@@ -97,11 +98,9 @@ def predictions(data: Data, key: str, *, level: Level = "row", table_key: str | 
     return table[["patient", *table.columns.drop("patient")]]
 
 
-def stored_predictions(
-    data: Data, key: str, table_key: str | None
-) -> tuple[dict[str, Any], Array, Predictions, Factor]:
+def stored_predictions(data: Data, key: str, table_key: str | None) -> tuple[ModelParams, Array, Predictions, Factor]:
     """Return a model's settings, the rows that it predicted, its predictions, and those rows' patients."""
-    params, cohort = store.read(data, table_key, key, *MODEL_TOOLS)["params"], Cohort(data, table_key)
+    record, cohort = read(data, table_key, key, ModelRecord), Cohort(data, table_key)
     require_key(f"{key}_cv", cohort.adata.obsm, "`obsm`", "Run the model again.")
     stored = cohort.adata.obsm[f"{key}_cv"]
     scores = stored.filter(like="predicted").to_numpy()
@@ -109,22 +108,28 @@ def stored_predictions(
     if not len(rows):
         raise ValueError(f"This table has none of the rows that {key!r} predicted.")
     threshold = stored["threshold"].to_numpy() if "threshold" in stored else None
-    is_probability = "link" in params and len(params["classes"]) > 0
     everyone = Predictions(
-        stored["observed"].to_numpy(), scores if scores.shape[1] > 1 else scores[:, 0], threshold, is_probability
+        stored["observed"].to_numpy(), scores if scores.shape[1] > 1 else scores[:, 0], threshold, record.is_probability
     )
-    return params, rows, everyone.take(rows), cohort.patients.take(rows)
+    return record.params, rows, everyone.take(rows), cohort.patients.take(rows)
 
 
-def class_predictions(data: Data, key: str, level: Level, table_key: str | None) -> pd.DataFrame:
+def resolve_level(data: Data, key: str, level: Level | None, table_key: str | None) -> Level:
+    """Return the user's choice, or else patients when the outcome is theirs."""
+    if level is not None:
+        return level
+    return "patient" if metrics(data, key, table_key=table_key).index.str.startswith("patient_").any() else "row"
+
+
+def class_predictions(data: Data, key: str, level: Level | None, table_key: str | None) -> pd.DataFrame:
     """Return the predictions whose class is known, and refuse a model of a number."""
-    table = predictions(data, key, level=level, table_key=table_key)
+    table = predictions(data, key, level=resolve_level(data, key, level, table_key), table_key=table_key)
     if "call" not in table:
         raise ValueError(f"{key!r} predicts a number, not classes. See nl.pl.residuals.")
     return table.dropna(subset="observed")
 
 
-def confusion(data: Data, key: str, *, level: Level = "row", table_key: str | None = None) -> pd.DataFrame:
+def confusion(data: Data, key: str, *, level: Level | None = None, table_key: str | None = None) -> pd.DataFrame:
     """Return the held-out confusion matrix.
 
     Parameters
@@ -134,7 +139,7 @@ def confusion(data: Data, key: str, *, level: Level = "row", table_key: str | No
     key
         The result's key.
     level
-        Count rows or patients.
+        Count rows or patients. By default, patients when the outcome is theirs.
     table_key
         The table to use, when `data` is a SpatialData.
 
@@ -151,7 +156,7 @@ def confusion(data: Data, key: str, *, level: Level = "row", table_key: str | No
     return table.groupby(["observed", "call"], observed=False).size().unstack()
 
 
-def curves(data: Data, key: str, *, level: Level = "row", table_key: str | None = None) -> pd.DataFrame:
+def curves(data: Data, key: str, *, level: Level | None = None, table_key: str | None = None) -> pd.DataFrame:
     """Return the held-out ROC and precision-recall curves.
 
     Parameters
@@ -161,7 +166,7 @@ def curves(data: Data, key: str, *, level: Level = "row", table_key: str | None 
     key
         The result's key.
     level
-        Rank rows or patients.
+        Rank rows or patients. By default, patients when the outcome is theirs.
     table_key
         The table to use, when `data` is a SpatialData.
 
@@ -219,3 +224,37 @@ def calibration(data: Data, key: str, *, n_bins: int = 10, table_key: str | None
         np.searchsorted(table["predicted"].quantile(np.arange(1, n_bins) / n_bins), table["predicted"])
     )
     return bins.mean().assign(n_rows=bins.size()).reset_index(drop=True)
+
+
+def permutations(data: Data, key: str, *, table_key: str | None = None) -> pd.Series:
+    """Return a model's held-out score on the real outcome, and on each permuted one.
+
+    Parameters
+    ----------
+    data
+        The table that holds the result.
+    key
+        The result's key.
+    table_key
+        The table to use, when `data` is a SpatialData.
+
+    Returns
+    -------
+    The scores, with ``"observed"`` first. The Series' name is the metric.
+
+    Examples
+    --------
+    >>> scores = nl.get.permutations(cells, "opls")
+    >>> scores.name, len(scores)
+    ('patient_auroc', 1001)
+    """
+    record = read(data, table_key, key, ModelRecord)
+    cure = "Run the model with `n_permutations` above 0."
+    null, observed = required(record.permutations, "permutations", cure), required(record.statistic, "statistic", cure)
+    return pd.Series([observed.value, *null], ["observed", *range(1, len(null) + 1)], name=observed.name)
+
+
+def model_settings(data: Data, key: str, table_key: str | None) -> pd.Series:
+    """Return the settings of a result that must be a model's."""
+    read(data, table_key, key, ModelRecord)
+    return settings(data, key, table_key=table_key)

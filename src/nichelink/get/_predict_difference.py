@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nichelink._stats.metrics import summarise
-from nichelink._stats.resampling import PatientOutcome
+from nichelink._stats.outcomes import outcome_of
 from nichelink._utils.checks import require_count
 from nichelink._utils.groups import is_constant_within
 from nichelink._utils.types import Data, Seed
@@ -42,10 +42,9 @@ def difference(
     True
     """
     require_count("n_bootstraps", n_bootstraps, 1)
-    (params, rows, ours, patients), (other, other_rows, theirs, _) = (
-        stored_predictions(data, each, table_key) for each in (key, baseline)
-    )
-    if any(list(np.ravel(params[name])) != list(np.ravel(other[name])) for name in ("outcome", "classes", "unit")):
+    params, rows, ours, patients = stored_predictions(data, key, table_key)
+    other, other_rows, theirs, _ = stored_predictions(data, baseline, table_key)
+    if (params.outcome, params.classes, params.unit) != (other.outcome, other.classes, other.unit):
         raise ValueError(
             f"{key!r} and {baseline!r} differ in their outcome, reference or unit, so they can't be paired."
         )
@@ -54,7 +53,7 @@ def difference(
     if not len(here):
         raise ValueError(f"{key!r} and {baseline!r} predicted no row in common.")
     pair, patient = (ours.take(here), theirs.take(there)), patients.take(here).codes.astype(np.intp)
-    outcome = PatientOutcome(pair[0].y, patient, len(params["classes"]) > 0)
+    outcome = outcome_of(pair[0].y, patient, params.classes)
     counts = outcome.bootstrap(n_bootstraps, np.random.default_rng(rng))
     levels = [("", pair, patient)]
     if is_constant_within(outcome.y, patient):
@@ -69,4 +68,4 @@ def difference(
         tail = np.minimum((gaps <= 0).sum(), (gaps >= 0).sum())
         table["pvalue"] = (2 * (tail + 1) / (gaps.count() + 1)).clip(upper=1)
         tables.append(values.join(table.rename(columns={"value": "difference"})).add_prefix(prefix, axis=0))
-    return pd.concat(tables).assign(unit=params["unit"])
+    return pd.concat(tables).assign(unit=params.unit)

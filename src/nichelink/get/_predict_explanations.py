@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from nichelink._data.inputs import reread_inputs
-from nichelink._results import store
+from nichelink._data.model_inputs import reread_inputs
 from nichelink._results.frames import plain
+from nichelink._results.models import ModelRecord, PredictRecord
+from nichelink._results.reading import read, required
 from nichelink._results.tables import table_of
 from nichelink._utils.checks import require_key
 from nichelink._utils.types import Data
-from nichelink.get._predict import MODEL_TOOLS, stored_predictions
+from nichelink.get._predict import stored_predictions
 
 
 def interactions(data: Data, key: str, *, table_key: str | None = None) -> pd.DataFrame:
@@ -34,9 +35,9 @@ def interactions(data: Data, key: str, *, table_key: str | None = None) -> pd.Da
     >>> sorted(nl.get.interactions(rois, "gpboost").iloc[0, :2])
     ['CD68', 'PanCK']
     """
-    entry = store.read(data, table_key, key, "tl.predict", "tl.transfer")
-    table = store.part(entry, "interactions", "Run nl.tl.predict with model='gpboost' and `explain=True`.")
-    return plain(table).assign(unit=entry["params"]["unit"])
+    record = read(data, table_key, key, ModelRecord)
+    table = required(record.interactions, "interactions", "Run nl.tl.predict with model='gpboost' and `explain=True`.")
+    return plain(table).assign(unit=record.params.unit)
 
 
 def shap_values(data: Data, key: str, *, table_key: str | None = None) -> pd.DataFrame:
@@ -63,24 +64,20 @@ def shap_values(data: Data, key: str, *, table_key: str | None = None) -> pd.Dat
     >>> nl.get.shap_values(rois, "gpboost").shape
     (840, 36)
     """
-    entry, adata = store.read(data, table_key, key, "tl.predict", "tl.transfer"), table_of(data, table_key)
+    record, adata = read(data, table_key, key, ModelRecord), table_of(data, table_key)
     require_key(f"{key}_shap", adata.obsm, "`obsm`", "Run nl.tl.predict with `explain=True`.")
-    return pd.DataFrame(
-        np.asarray(adata.obsm[f"{key}_shap"]), adata.obs_names, list(entry["inputs"]["feature"])
-    ).dropna()
+    return pd.DataFrame(np.asarray(adata.obsm[f"{key}_shap"]), adata.obs_names, list(record.inputs["feature"])).dropna()
 
 
 def model_inputs(data: Data, key: str, features: list[str], table_key: str | None) -> pd.DataFrame:
     """Return some features of the predicted rows, untransformed."""
-    entry = store.read(data, table_key, key, "tl.predict", "tl.transfer")
-    inputs = plain(entry["inputs"]).assign(logged=False)
+    record = read(data, table_key, key, ModelRecord)
     for name in features:
-        require_key(name, set(inputs["feature"]), "the model's features")
-    wanted = inputs[inputs["feature"].isin(features) | (inputs.index == 0)]
+        require_key(name, set(record.inputs["feature"]), "the model's features")
+    wanted = record.inputs[record.inputs["feature"].isin(features)]
     rows = stored_predictions(data, key, table_key)[1]
-    return pd.DataFrame(reread_inputs(table_of(data, table_key), rows, entry, wanted), columns=list(wanted["feature"]))[
-        features
-    ]
+    values = reread_inputs(table_of(data, table_key), rows, record.params, wanted).values
+    return pd.DataFrame(values, columns=list(wanted["feature"]))[features]
 
 
 def posterior(data: Data, key: str, *, table_key: str | None = None) -> pd.DataFrame:
@@ -106,8 +103,8 @@ def posterior(data: Data, key: str, *, table_key: str | None = None) -> pd.DataF
     >>> nl.get.posterior(rois, "bart")["term"][1]
     'batch: batch1'
     """
-    entry = store.read(data, table_key, key, "tl.predict")
-    return plain(store.part(entry, "posterior", "Run nl.tl.predict with model='bglmm' or 'bart'."))
+    record = read(data, table_key, key, PredictRecord)
+    return plain(required(record.posterior, "posterior", "Run nl.tl.predict with model='bglmm' or 'bart'."))
 
 
 def importances(data: Data, key: str, *, table_key: str | None = None) -> pd.DataFrame:
@@ -133,9 +130,14 @@ def importances(data: Data, key: str, *, table_key: str | None = None) -> pd.Dat
     >>> nl.get.importances(cells, "opls")["feature"][0]
     'CD8 T (30 µm)'
     """
-    entry = store.read(data, table_key, key, *MODEL_TOOLS)
-    table = plain(store.part(entry, "features", "Run nl.tl.predict with `explain=True`.")).drop(
+    record = read(data, table_key, key, ModelRecord)
+    table = plain(required(record.features, "features", "Run nl.tl.predict with `explain=True`.")).drop(
         columns=["coefficient", "mean", "logged"], errors="ignore"
     )
     table = table.sort_values("importance", key=abs, ascending=False, kind="stable", ignore_index=True)
-    return table.assign(unit=entry["params"]["unit"])
+    return table.assign(unit=record.params.unit)
+
+
+def has_interactions(data: Data, key: str, table_key: str | None) -> bool:
+    """Tell whether a model ranked pairs of features."""
+    return read(data, table_key, key, ModelRecord).interactions is not None

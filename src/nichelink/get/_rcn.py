@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from nichelink._results import store
+from nichelink._data.rcn_fits import distinct_names
 from nichelink._results.frames import plain
+from nichelink._results.reading import read, required
+from nichelink._results.tables import table_of
+from nichelink._results.tissue import RcnRecord
 from nichelink._utils.types import Data
 
 
@@ -31,10 +34,11 @@ def rcn(data: Data, key: str = "rcn", *, table_key: str | None = None) -> pd.Dat
     >>> nl.get.rcn(cells)["one_patient"].tolist()
     [False, False, False, False]
     """
-    entry = store.read(data, table_key, key, "tl.rcn")
-    table = plain(entry["clusters"]).set_index("rcn")
-    table.insert(0, "mostly", np.asarray(entry["labels"])[entry["centroids"].argmax(axis=1)])
-    return table.assign(stability=pd.Series(entry["stability"], dtype=float).mean())
+    record = read(data, table_key, key, RcnRecord)
+    table = plain(record.clusters).drop(columns="rcn")
+    table.index = pd.Index(distinct_names(table_of(data, table_key), key, record), name="rcn")
+    table.insert(0, "mostly", np.asarray(record.labels)[record.centroids.argmax(axis=1)])
+    return table.assign(stability=pd.Series(record.stability, dtype=float).mean())
 
 
 def rcn_centroids(data: Data, key: str = "rcn", *, table_key: str | None = None) -> pd.DataFrame:
@@ -58,5 +62,31 @@ def rcn_centroids(data: Data, key: str = "rcn", *, table_key: str | None = None)
     >>> bool(nl.get.rcn_centroids(cells).loc["RCN1", "Tumor"] > 0.7)
     True
     """
-    entry = store.read(data, table_key, key, "tl.rcn")
-    return pd.DataFrame(entry["centroids"], list(entry["clusters"]["rcn"]), list(entry["labels"]))
+    record = read(data, table_key, key, RcnRecord)
+    return pd.DataFrame(record.centroids, distinct_names(table_of(data, table_key), key, record), record.labels)
+
+
+def elbow(data: Data, key: str = "rcn", *, table_key: str | None = None) -> pd.DataFrame:
+    """Return the search from which the number of RCNs was chosen.
+
+    Parameters
+    ----------
+    data
+        The table that holds the result.
+    key
+        The result's key.
+    table_key
+        The table to use, when `data` is a SpatialData.
+
+    Returns
+    -------
+    For each ``n_clusters``, the ``inertia``: a cell's mean squared distance from its centroid.
+
+    Examples
+    --------
+    >>> nl.get.elbow(cells)["inertia"].is_monotonic_decreasing
+    True
+    """
+    record = read(data, table_key, key, RcnRecord)
+    inertia = required(record.elbow, "elbow", "Run nl.tl.rcn with `n_clusters=None`.")
+    return pd.DataFrame({"inertia": inertia}, pd.RangeIndex(1, len(inertia) + 1, name="n_clusters"))

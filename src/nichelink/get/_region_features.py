@@ -6,7 +6,6 @@ from scipy.cluster.hierarchy import leaves_list, linkage
 
 from nichelink._data.features import read_features
 from nichelink._results.tables import table_of
-from nichelink._stats.scaling import Scaling
 from nichelink._utils.checks import require_count
 from nichelink._utils.types import Array, Data, Mask
 
@@ -45,8 +44,11 @@ def clustered(data: Data, *, mask_var: Mask = None, n_features: int = 40, table_
     require_count("n_features", n_features, 1)
     if adata.n_obs > _MAX_ROWS:
         raise ValueError(f"{adata.n_obs:,} rows are too many to cluster: the limit is {_MAX_ROWS:,}. Use a subset.")
-    features = read_features(adata, np.arange(adata.n_obs), None, None, mask_var, "auto")
-    scores, missing = Scaling.of(features.values).apply(features.values), np.isnan(features.values)
+    features = read_features(adata, np.arange(adata.n_obs), mask_var=mask_var)
+    values = pd.DataFrame(features.values)
+    missing = values.isna().to_numpy()
+    varies = values.max() > values.min()
+    scores = ((values - values.mean()) / values.std().where(varies)).fillna(0).to_numpy()
     kept = np.lexsort((missing.sum(axis=0), ~scores.any(axis=0)))[:n_features]
     rows, columns = cluster_order(scores[:, kept]), kept[cluster_order(scores[:, kept].T)]
     return pd.DataFrame(

@@ -1,13 +1,13 @@
 """Results of `tl.ripley`."""
 
-from collections.abc import Mapping
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
 
 from nichelink._data.cohort import Cohort
-from nichelink._results import store
+from nichelink._results.reading import read
+from nichelink._results.tissue import RipleyRecord
 from nichelink._spatial.sums import delta_l, ripley_l
 from nichelink._stats.resampling import bootstrap_counts
 from nichelink._utils.checks import require_choice, require_count, require_key
@@ -18,18 +18,18 @@ from nichelink.get._pairs import long_table, patient_means
 Curve = Literal["delta_l", "L", "K"]
 
 
-def _label_positions(entry: Mapping[str, Any], label: str | None) -> list[int]:
-    labels = list(entry["labels"])
+def _label_positions(record: RipleyRecord, label: str | None) -> list[int]:
+    labels = record.labels
     if label is None:
         return list(range(len(labels)))
     require_key(label, labels, "the labels")
     return [labels.index(label)]
 
 
-def _ripley_arrays(entry: Mapping[str, Any], centers: list[int], neighbors: list[int]) -> dict[str, Array]:
+def _ripley_arrays(record: RipleyRecord, centers: list[int], neighbors: list[int]) -> dict[str, Array]:
     k, k_null = (
         values if values.shape[1] == 1 else values[:, *np.ix_(centers, neighbors)]
-        for values in (entry["K"], entry["K_null"])
+        for values in (record.K, record.K_null)
     )
     return {"K": k, "L": ripley_l(k), "K_null": k_null, "L_null": ripley_l(k_null), "delta_l": delta_l(k, k_null)}
 
@@ -65,19 +65,19 @@ def ripley(
     >>> bool(nl.get.ripley(cells, center="B", neighbor="B")["delta_l"].mean() > 0)
     True
     """
-    entry = store.read(data, table_key, key, "tl.ripley")
+    record = read(data, table_key, key, RipleyRecord)
     centers, neighbors, radii = (
-        _label_positions(entry, center),
-        _label_positions(entry, neighbor),
-        entry["params"]["radii"],
+        _label_positions(record, center),
+        _label_positions(record, neighbor),
+        record.params.radii,
     )
     axes = {
-        "region": entry["regions"],
-        "center": entry["labels"][centers],
-        "neighbor": entry["labels"][neighbors],
+        "region": record.regions,
+        "center": [record.labels[i] for i in centers],
+        "neighbor": [record.labels[i] for i in neighbors],
         "radius": radii,
     }
-    return long_table(axes, _ripley_arrays(entry, centers, neighbors) | {"K_poisson": np.pi * radii**2})
+    return long_table(axes, _ripley_arrays(record, centers, neighbors) | {"K_poisson": np.pi * radii**2})
 
 
 def ripley_curves(
@@ -124,12 +124,14 @@ def ripley_curves(
     """
     require_choice("statistic", statistic, get_args(Curve))
     require_count("n_bootstraps", n_bootstraps)
-    entry, rng = store.read(data, table_key, key, "tl.ripley"), np.random.default_rng(rng)
-    arrays = _ripley_arrays(entry, _label_positions(entry, center), _label_positions(entry, neighbor))
+    record, rng = read(data, table_key, key, RipleyRecord), np.random.default_rng(rng)
+    arrays = _ripley_arrays(record, _label_positions(record, center), _label_positions(record, neighbor))
     values = arrays[statistic][:, 0, 0]
     null = 0 * values + (0 if statistic == "delta_l" else arrays[f"{statistic}_null"][:, 0, 0])
     tables = []
-    for group, both in patient_means(Cohort(data, table_key), entry, np.hstack([values, null]), groupby).items():
+    for group, both in patient_means(
+        Cohort(data, table_key), record.regions, record.params.by, np.hstack([values, null]), groupby
+    ).items():
         patients, nulls = (pd.DataFrame(half) for half in np.hsplit(both, 2))
         counts = bootstrap_counts(np.zeros(len(patients)), n_bootstraps, rng)
         resampled = pd.DataFrame(ratio(counts @ patients.fillna(0).to_numpy(), counts @ patients.notna().to_numpy()))
@@ -141,5 +143,5 @@ def ripley_curves(
             "null": nulls.mean(),
             "n_patients": patients.count(),
         }
-        tables.append(pd.DataFrame({"group": group, "radius": entry["params"]["radii"]} | columns))
+        tables.append(pd.DataFrame({"group": group, "radius": record.params.radii} | columns))
     return pd.concat(tables, ignore_index=True)

@@ -6,8 +6,9 @@ import pandas as pd
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.factors import factor
-from nichelink._results import store
 from nichelink._results.frames import plain
+from nichelink._results.reading import read
+from nichelink._results.tests import SurvivalRecord
 from nichelink._stats.survival import kaplan_meier as survival_curve
 from nichelink._utils.checks import require_count, require_key
 from nichelink._utils.groups import is_constant_within
@@ -42,11 +43,11 @@ def kaplan_meier(
     ['low', 'high']
     """
     require_count("n_groups", n_groups, 2)
-    entry, cohort = store.read(data, table_key, key, "tl.survival"), Cohort(data, table_key)
-    patients, features = plain(entry["patients"]), list(entry["tests"]["feature"])
+    record, cohort = read(data, table_key, key, SurvivalRecord), Cohort(data, table_key)
+    patients, features = plain(record.patients), list(record.tests["feature"])
     require_key(groupby, [*features, *cohort.adata.obs.columns], "the features or `obs`")
     if groupby in features:
-        values = pd.Series(entry["means"][:, features.index(groupby)])
+        values = pd.Series(record.means[:, features.index(groupby)])
         names = {2: ["low", "high"], 3: ["low", "middle", "high"]}.get(n_groups, [f"Q{i + 1}" for i in range(n_groups)])
         codes = np.where(values.isna(), -1, np.searchsorted(values.quantile(np.arange(1, n_groups) / n_groups), values))
     else:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from nichelink._data.feature_sources import SCALE_COLUMN, scale_column
 from nichelink._results.design import STUDY_KEY, reader_record
 from nichelink._results.frames import as_categorical, safe_name
 from nichelink._tables.names import Paths, name_files, tidy_names
@@ -72,6 +73,7 @@ def read_geomx(path: Paths, *, microns_per_pixel: float | None = None) -> AnnDat
     obs.index = pd.Index(unique_names(obs.index))
     text = [name for name, dtype in obs.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
     obs = obs.assign(**{name: as_categorical(obs[name]) for name in text})
+    obs[SCALE_COLUMN] = scale_column("counts", len(obs))
     regions = AnnData(
         np.vstack([counts[:, other.index.get_indexer(var.index)] for _, other, counts in books.values()]),
         obs=obs,

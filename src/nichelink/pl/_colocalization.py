@@ -3,7 +3,6 @@
 from matplotlib.axes import Axes
 
 from nichelink import get
-from nichelink._results import store
 from nichelink._utils.types import Data
 from nichelink.pl._marks import heatmap
 from nichelink.pl._style import finish
@@ -40,7 +39,7 @@ def colocalization(
     >>> ax = nl.pl.colocalization(cells)
     """
     means = get.mean_enrichment(data, key, compartment=compartment, table_key=table_key)
-    radius = store.read(data, table_key, key, "tl.colocalization")["params"]["radius"]
+    radius = get.settings(data, key, table_key=table_key)["radius"]
     limit = max(_LEAST_LIMIT, means.abs().stack().quantile(0.95))
     ax = heatmap(ax, means, "log2 observed / expected", limit=limit)
     where = f", in {compartment}" if compartment else ""

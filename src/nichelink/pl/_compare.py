@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
 from nichelink import get
-from nichelink._results import store
-from nichelink._spatial.families import FAMILIES
+from nichelink._data.feature_names import is_symmetric
 from nichelink._utils.checks import require_count, require_key
 from nichelink._utils.types import Data
+from nichelink.get._compare import null_histogram, tests_in_feature_order
 from nichelink.pl._marks import colorbar
 from nichelink.pl._style import (
     BLUE,
@@ -35,17 +35,16 @@ _FULL_BUBBLE_AT = 4
 _LEGEND_PVALUES = (0.1, 0.01, 0.001)
 
 
-def _contrast(data: Data, key: str, contrast: str | None, table_key: str | None) -> tuple[pd.DataFrame, dict]:
+def _contrast(data: Data, key: str, contrast: str | None, table_key: str | None) -> tuple[pd.DataFrame, pd.Series]:
     """Return one contrast's tested rows, by default those of the first."""
-    entry = store.read(data, table_key, key, "tl.compare", "tl.survival")
-    contrasts = list(entry["tests"]["contrast"].unique())
+    contrasts = list(tests_in_feature_order(data, key, table_key)["contrast"].unique())
     contrast = contrast or contrasts[0]
     require_key(contrast, contrasts, "the contrasts")
     table = get.tests(data, key, table_key=table_key).dropna(subset="pvalue")
     table = table[table["contrast"] == contrast]
     if not len(table):
         raise ValueError(f"No feature of {key!r} was tested. nl.get.tests gives the reasons.")
-    return table, entry["params"]
+    return table, get.settings(data, key, table_key=table_key)
 
 
 def _evidence(pvalues: pd.Series) -> pd.Series:
@@ -159,7 +158,7 @@ def pair_effects(
         raise ValueError(f"{key!r} has no pair features. Compare a table from nl.tl.region_features that has some.")
     pairs, title = _one_test_per_pair(table, family, radius, bool(params.get("max_t")))
     # The labels keep the order of the features, and not that of the p-values.
-    order = store.read(data, table_key, key, "tl.compare", "tl.survival")["tests"]["center"].dropna().unique()
+    order = tests_in_feature_order(data, key, table_key)["center"].dropna().unique()
     labels = pd.Index([*order, *pairs["neighbor"]]).unique()
     labels = labels[labels.isin([*pairs["center"], *pairs["neighbor"]])]
 
@@ -202,7 +201,7 @@ def _one_test_per_pair(
         require_key(radius, set(table["radius"]), "the radii")
         table = table[table["radius"] == radius]
         title = f"{family}, {radius:g} µm"
-    if family in FAMILIES and FAMILIES[family].symmetric:  # Only one direction was tested.
+    if is_symmetric(family):  # Only one direction was tested.
         mirrored = table.rename(columns={"center": "neighbor", "neighbor": "center"})
         table = pd.concat([table, mirrored]).drop_duplicates(["center", "neighbor"])
     return table, title
@@ -248,8 +247,7 @@ def calibration_check(
     >>> ax = nl.pl.calibration_check(tiles, "compare")
     """
     check = get.calibration_check(data, key, table_key=table_key)
-    entry = store.read(data, table_key, key, "tl.compare")
-    shares = entry["null_pvalues"] / max(1, entry["null_pvalues"].sum())
+    shares = null_histogram(data, key, table_key)
     n_bins = len(shares)
     bin_width = 1 / n_bins
 
@@ -259,4 +257,4 @@ def calibration_check(
     ax.axhline(bin_width, color="black", linestyle="--", linewidth=0.8)
     title = f"{check['false_positive_rate']:.1%} false positives in {check['n_shuffles']:.0f} shuffles"
     ax.set(xlabel="p-value on shuffled patient labels", ylabel="Share of tests", title=title, xlim=(0, 1))
-    return finish(ax, entry["params"])
+    return finish(ax, get.settings(data, key, table_key=table_key))

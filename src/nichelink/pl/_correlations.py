@@ -4,7 +4,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from nichelink import get
-from nichelink._results import store
 from nichelink._utils.types import Data
 from nichelink.get._region_features import cluster_order
 from nichelink.pl._marks import heatmap
@@ -29,10 +28,10 @@ def correlations(data: Data, key: str = "correlations", *, table_key: str | None
     --------
     >>> figure = nl.pl.correlations(tiles)
     """
-    entry = store.read(data, table_key, key, "tl.correlations")
     table = get.correlations(data, key, table_key=table_key)
-    groups = list(entry["params"]["classes"])
-    mean_of_groups = np.nan_to_num(entry["spearman"]).mean(axis=0)
+    params = get.settings(data, key, table_key=table_key)
+    groups = params["classes"]
+    mean_of_groups = np.mean([table.loc[group].fillna(0) for group in groups], axis=0)
     order = table.columns[cluster_order(mean_of_groups)]
 
     side = float(np.clip(0.2 * len(order), 2.2, 6))
@@ -44,4 +43,4 @@ def correlations(data: Data, key: str = "correlations", *, table_key: str | None
         label = "Spearman" if ax is axes[-1] else None
         heatmap(ax, table.loc[group].loc[order, order], label, limit=1, square=False)
         ax.set_title(group)
-    return finish(figure, entry["params"])
+    return finish(figure, params)

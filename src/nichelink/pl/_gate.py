@@ -3,15 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from nichelink import get
 from nichelink._data.calls import CALLS, call_layer, marker_columns
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import dense, matrix
-from nichelink._results import store
-from nichelink._results.frames import plain
 from nichelink._results.tables import table_of
 from nichelink._utils.checks import as_list
 from nichelink._utils.types import Array, Data
@@ -43,9 +41,7 @@ def gates(
     >>> figure = nl.pl.gates(cells)
     """
     adata = table_of(data, table_key)
-    cuts = pd.DataFrame(columns=["marker", "image", "threshold", "layer"])
-    if "gate" in adata.uns:
-        cuts = plain(store.read(data, table_key, "gate", "pp.gate")["thresholds"])
+    cuts = get.thresholds(data, table_key=table_key)
     markers = [] if markers is None else as_list(markers)
     markers = markers or list(cuts["marker"].unique()) or list(adata.var_names)
     if not 0 < len(markers) <= MAX_PANELS:

@@ -3,12 +3,10 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from nichelink._results import store
-from nichelink._results.frames import column_names
-from nichelink._results.tables import table_of
 from nichelink._utils.checks import require_key
 from nichelink._utils.parallel import chunks
 from nichelink._utils.types import Array, Data
+from nichelink.get._neighborhoods import count_table
 from nichelink.pl._style import BLUE, finish, new_panels
 
 _VALUES_PER_CHUNK = 2**20
@@ -36,11 +34,10 @@ def count_distribution(
     --------
     >>> figure = nl.pl.count_distribution(cells)
     """
-    store.read(data, table_key, key, "tl.neighborhoods")
-    table = table_of(data, table_key).obsm[key]
+    table = count_table(data, key, table_key)
     if feature is not None:
-        require_key(feature, column_names(table), "the neighbourhoods")
-        table = table.iloc[:, [column_names(table).index(feature)]]
+        require_key(feature, table.columns, "the neighbourhoods")
+        table = table[[feature]]
     tally = _tally(table.to_numpy())
     counts = np.arange(1, len(tally))
     frequencies = tally[1:]

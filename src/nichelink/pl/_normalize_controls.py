@@ -5,10 +5,10 @@ from matplotlib.figure import Figure
 
 from nichelink._data.columns import column, dense
 from nichelink._data.factors import factor
-from nichelink._results.design import recorded
 from nichelink._results.tables import table_of
 from nichelink._utils.checks import require_key
 from nichelink._utils.types import Data
+from nichelink.get._settings import declared_batch
 from nichelink.pl._style import GREY, MAX_PANELS, ORANGE, finish, name_ticks, new_panels
 
 
@@ -34,7 +34,7 @@ def controls(data: Data, *, batch_key: str | None = None, table_key: str | None 
     probes = probes.sort_values("class" if "class" in probes else "name", kind="stable")
     if not 0 < len(probes) <= MAX_PANELS:
         raise ValueError(f"One figure holds 1 to {MAX_PANELS} controls, but the table has {len(probes)}.")
-    batch_key = batch_key or recorded(adata).get("batch_key", "image")
+    batch_key = batch_key or declared_batch(data, table_key) or "image"
     batch, batches = factor(column(adata, batch_key)).used()
     counts = dense(adata.layers.get("counts", adata.X)[:, probes.index])
     log_counts = np.log2(np.maximum(counts, 1))

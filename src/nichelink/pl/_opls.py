@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 
 from nichelink import get
 from nichelink._data.columns import row_values
-from nichelink._results import store
 from nichelink._results.tables import table_of
 from nichelink._utils.checks import require_count
 from nichelink._utils.types import Data
+from nichelink.get._opls import scored_rows, variance_shares
 from nichelink.pl._marks import scatter
 from nichelink.pl._style import GREY, distinct_colors, finish, legend, new_axes, side_colors, text_width
 
@@ -41,16 +41,16 @@ def scores(
     --------
     >>> ax = nl.pl.scores(cells, "opls")
     """
-    entry = store.read(data, table_key, key, "tl.opls")
-    adata = table_of(data, table_key)
     xy = get.scores(data, key, table_key=table_key).to_numpy()
-    color = color or entry["params"]["outcome"]
-    scored = ~np.isnan(adata.obsm[key][:, 0])
-    values = row_values(adata, color, entry["params"].get("layer")).iloc[scored].rename(color)
-    if color == entry["params"]["outcome"] and len(entry["params"]["classes"]):
+    params = get.settings(data, key, table_key=table_key)
+    adata = table_of(data, table_key)
+    color = color or params["outcome"]
+    scored = scored_rows(data, key, table_key)
+    values = row_values(adata, color, params["layer"]).iloc[scored].rename(color)
+    if color == params["outcome"] and len(params["classes"]):
         values = values.astype("category")  # Classes may be coded as numbers.
 
-    shares = [f"({share:.0%} of the variance)" for share in entry["r2x_components"]]
+    shares = [f"({share:.0%} of the variance)" for share in variance_shares(data, key, table_key)]
     if xy.shape[1] == 1:
         xy = np.column_stack([xy, np.arange(len(xy))])
         ylabel = "Row"
@@ -60,7 +60,7 @@ def scores(
     scatter(ax, xy[:, :2], values, adata, size=float(np.clip(12_000 / len(xy), 1.5, 30)))
     ax.axvline(0, color=GREY, linewidth=0.6)
     ax.set(xlabel=f"Predictive score {shares[0]}", ylabel=ylabel, title="OPLS scores")
-    return finish(ax, entry["params"])
+    return finish(ax, params)
 
 
 def vip_convergence(
@@ -93,7 +93,7 @@ def vip_convergence(
         ax.plot(running_means.index, running_means[feature], color=color)
     legend(ax, colors, marker="-")
     ax.set(xlabel="Bootstraps", ylabel="Mean signed VIP")
-    return finish(ax, store.read(data, table_key, key, "tl.opls")["params"])
+    return finish(ax, get.settings(data, key, table_key=table_key))
 
 
 def network(
@@ -130,7 +130,7 @@ def network(
     """
     require_count("n", n, 1)
     require_count("n_followers", n_followers, 1)
-    params = store.read(data, table_key, key, "tl.opls")["params"]
+    params = get.settings(data, key, table_key=table_key)
     links = get.network(data, key, table_key=table_key).sort_values("spearman", key=abs, ascending=False)
     leaders = get.importances(data, key, table_key=table_key).query("selected").head(n)
     links = links[links["selected"].isin(leaders["feature"])].groupby("selected").head(n_followers)

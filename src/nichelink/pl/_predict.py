@@ -7,11 +7,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from nichelink import get
-from nichelink._results import store
 from nichelink._results.tables import table_of
 from nichelink._utils.checks import as_list, require_key
 from nichelink._utils.types import Data
-from nichelink.get._predict import MODEL_TOOLS, Level, class_predictions
+from nichelink.get._predict import Level, class_predictions, model_settings, resolve_level
 from nichelink.pl._marks import forest
 from nichelink.pl._style import (
     BLUE,
@@ -39,17 +38,10 @@ def metric_label(name: str) -> str:
 
 def model_labels(data: Data, key: str | Sequence[str], table_key: str | None) -> dict[str, str]:
     """Name each result for a legend, and mark those whose unit is the row."""
-    units = {each: store.read(data, table_key, each, *MODEL_TOOLS)["params"]["unit"] for each in as_list(key)}
+    units = {each: model_settings(data, each, table_key)["unit"] for each in as_list(key)}
     if not units:
         raise ValueError("`key` is empty. Give the key of at least one model.")
     return {each: f"{each} (unit: row)" if unit == "row" else each for each, unit in units.items()}
-
-
-def resolve_level(data: Data, key: str, level: Level | None, table_key: str | None) -> Level:
-    """Return the user's choice, or else patients when the outcome is theirs."""
-    if level is not None:
-        return level
-    return "patient" if "patient_accuracy" in get.metrics(data, key, table_key=table_key) else "row"
 
 
 def metrics(
@@ -125,10 +117,10 @@ def permutations(data: Data, key: str, *, table_key: str | None = None, ax: Axes
     --------
     >>> ax = nl.pl.permutations(cells, "opls")
     """
-    entry = store.read(data, table_key, key, *MODEL_TOOLS)
-    null = store.part(entry, "permutations", "Run the model with `n_permutations` above 0.")
-    name, value = entry["statistic"]["name"], entry["statistic"]["value"]
-    if entry["params"]["unit"] == "row":
+    scores = get.permutations(data, key, table_key=table_key)
+    params = get.settings(data, key, table_key=table_key)
+    name, value, null = str(scores.name), scores["observed"], scores.drop("observed").to_numpy()
+    if params["unit"] == "row":
         name = name.removeprefix("patient_")
     pvalue = get.metrics(data, key, table_key=table_key)["pvalue"]
 
@@ -137,7 +129,7 @@ def permutations(data: Data, key: str, *, table_key: str | None = None, ax: Axes
     ax.axvline(value, color=ORANGE, linewidth=2)
     ax.set_title(f"Observed {value:.2f}, {format_p(pvalue)}")
     ax.set(xlabel=f"Held-out {metric_label(name)}", ylabel="Permutations")
-    return finish(ax, entry["params"])
+    return finish(ax, params)
 
 
 def confusion(
@@ -177,7 +169,7 @@ def confusion(
     ax.set_yticks(range(len(counts)), counts.index)
     ax.set(xlabel="Called", ylabel="Observed", title=f"Held-out {level}s")
     ax.spines[:].set_visible(False)
-    return finish(ax, store.read(data, table_key, key, *MODEL_TOOLS)["params"])
+    return finish(ax, model_settings(data, key, table_key))
 
 
 def residuals(data: Data, key: str, *, table_key: str | None = None, ax: Axes | None = None) -> Axes:
@@ -198,7 +190,7 @@ def residuals(data: Data, key: str, *, table_key: str | None = None, ax: Axes | 
     --------
     >>> ax = nl.pl.residuals(cells, "opls")
     """
-    params = store.read(data, table_key, key, *MODEL_TOOLS)["params"]
+    params = model_settings(data, key, table_key)
     table = get.predictions(data, key, level="row", table_key=table_key)
     if "residual" not in table:
         raise ValueError(f"{key!r} has more than two classes. See nl.pl.confusion.")
@@ -239,7 +231,7 @@ def patient_accuracy(data: Data, key: str, *, table_key: str | None = None, ax: 
     --------
     >>> ax = nl.pl.patient_accuracy(tiles, "opls")
     """
-    params = store.read(data, table_key, key, *MODEL_TOOLS)["params"]
+    params = model_settings(data, key, table_key)
     rows = class_predictions(data, key, "row", table_key)
     rows = rows.assign(right=rows["call"] == rows["observed"])
     patients = rows.groupby("patient", observed=True).agg(

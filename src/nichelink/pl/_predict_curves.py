@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 
 from nichelink import get
 from nichelink._utils.types import Data
-from nichelink.get._predict import Level
-from nichelink.pl._predict import metric_label, model_labels, resolve_level
+from nichelink.get._predict import Level, resolve_level
+from nichelink.pl._predict import metric_label, model_labels
 from nichelink.pl._style import GUIDE, distinct_colors, finish, legend, new_axes
 
 _MAX_CURVE_POINTS = 2_000

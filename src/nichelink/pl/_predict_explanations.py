@@ -11,12 +11,11 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
 from nichelink import get
-from nichelink._results import store
 from nichelink._results.tables import table_of
 from nichelink._utils.checks import require_count
 from nichelink._utils.types import Array, Data
-from nichelink.get._predict import MODEL_TOOLS
-from nichelink.get._predict_explanations import model_inputs
+from nichelink.get._predict import model_settings
+from nichelink.get._predict_explanations import has_interactions, model_inputs
 from nichelink.pl._marks import colorbar, forest, scatter
 from nichelink.pl._predict import model_labels
 from nichelink.pl._style import (
@@ -63,13 +62,13 @@ def importances(data: Data, key: str, *, n: int = 15, table_key: str | None = No
     >>> ax = nl.pl.importances(cells, "opls")
     """
     require_count("n", n, 1)
-    params = store.read(data, table_key, key, *MODEL_TOOLS)["params"]
+    params = model_settings(data, key, table_key)
     table = get.importances(data, key, table_key=table_key).query("importance != 0")
     table = table.head(n).sort_values("importance")
     if not len(table):
         raise ValueError(f"{key!r} uses no feature: its predictions are constant.")
     outcome, classes = params["outcome"], list(params["classes"])
-    is_shap = "link" in params
+    is_shap = params["link"] is not None
 
     legend_width = 0 if is_shap else 1.3
     ax = new_axes(ax, 3.9 + legend_width + text_width(table["feature"]), 1.1 + 0.24 * len(table))
@@ -148,7 +147,7 @@ def importance_ranks(
     return finish(ax)
 
 
-def _shap_label(params: dict) -> str:
+def _shap_label(params: pd.Series) -> str:
     classes = list(params["classes"])
     if not classes:
         return f"SHAP value, towards high {params['outcome']}"
@@ -176,7 +175,7 @@ def beeswarm(data: Data, key: str, *, n: int = 12, table_key: str | None = None,
     >>> ax = nl.pl.beeswarm(rois, "gpboost")
     """
     require_count("n", n, 1)
-    params = store.read(data, table_key, key, "tl.predict", "tl.transfer")["params"]
+    params = model_settings(data, key, table_key)
     strongest = get.importances(data, key, table_key=table_key)["feature"].head(n)
     names = strongest.tolist()[::-1]  # from the bottom up
     shap = get.shap_values(data, key, table_key=table_key)[names].to_numpy()
@@ -237,8 +236,8 @@ def dependence(
     --------
     >>> ax = nl.pl.dependence(rois, "gpboost", "CD68")
     """
-    entry = store.read(data, table_key, key, "tl.predict", "tl.transfer")
-    if color is None and "interactions" in entry:
+    params = model_settings(data, key, table_key)
+    if color is None and has_interactions(data, key, table_key):
         color = _strongest_partner(get.interactions(data, key, table_key=table_key), feature)
     wanted = [feature] if color in (None, feature) else [feature, str(color)]
     values = model_inputs(data, key, wanted, table_key)
@@ -254,8 +253,8 @@ def dependence(
         shades = values.loc[known, color].rename(fill(color, 30))
         scatter(ax, xy, shades, table_of(data, table_key), size)
     ax.axhline(0, color=GREY, linewidth=0.7, zorder=0)
-    ax.set(xlabel=feature, ylabel=_shap_label(entry["params"]))
-    return finish(ax, entry["params"])
+    ax.set(xlabel=feature, ylabel=_shap_label(params))
+    return finish(ax, params)
 
 
 def _strongest_partner(interactions: pd.DataFrame, feature: str) -> str | None:
@@ -288,7 +287,7 @@ def posterior(data: Data, key: str, *, n: int = 15, table_key: str | None = None
     >>> ax = nl.pl.posterior(rois, "bart")
     """
     require_count("n", n, 1)
-    params = store.read(data, table_key, key, "tl.predict")["params"]
+    params = model_settings(data, key, table_key)
     table = get.posterior(data, key, table_key=table_key)
     is_spread = table["kind"] == "spread"
     if not is_spread.all():

@@ -10,7 +10,6 @@ from matplotlib.ticker import MaxNLocator
 from nichelink import get
 from nichelink._data.cohort import Cohort
 from nichelink._data.regions import WINDOW_COLUMNS
-from nichelink._results import store
 from nichelink._utils.types import Data
 from nichelink.pl._composition import composition
 from nichelink.pl._marks import heatmap
@@ -36,13 +35,12 @@ def elbow(data: Data, key: str = "rcn", *, table_key: str | None = None, ax: Axe
     --------
     >>> ax = nl.pl.elbow(cells)
     """
-    entry = store.read(data, table_key, key, "tl.rcn")
-    inertia = store.part(entry, "elbow", "Run nl.tl.rcn with `n_clusters=None`.")
-    chosen = entry["params"]["n_clusters"]
+    inertia = get.elbow(data, key, table_key=table_key)["inertia"]
+    chosen = get.settings(data, key, table_key=table_key)["n_clusters"]
     stability = get.rcn(data, key, table_key=table_key)["stability"].iloc[0]
 
     ax = new_axes(ax)
-    ax.plot(np.arange(1, len(inertia) + 1), inertia, "o-", color=BLUE, markersize=4)
+    ax.plot(inertia.index, inertia, "o-", color=BLUE, markersize=4)
     ax.axvline(chosen, color=ORANGE, zorder=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     title = f"{chosen} RCNs" if np.isnan(stability) else f"{chosen} RCNs, stability {stability:.2f}"
@@ -143,7 +141,7 @@ def rcn_map(
     image = cohort.images.names[0] if image is None else str(image)
     ax = spatial(data, key, image=image, table_key=table_key, ax=ax)
     if tile_key in cohort.adata.uns:
-        tiles = store.read(data, table_key, tile_key, "pp.tile")["tiles"]
+        tiles = get.tiles(data, tile_key, table_key=table_key)
         windows = tiles.loc[tiles["image"] == image, WINDOW_COLUMNS].to_numpy()
         squares = [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, x1, y0, y1 in windows]
         grid = PolyCollection(squares, facecolors="none", edgecolors="black", linewidths=0.7)

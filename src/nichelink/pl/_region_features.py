@@ -13,7 +13,8 @@ from nichelink import get
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.factors import factor
-from nichelink._data.inputs import read_inputs
+from nichelink._data.inputs import Selection, read_inputs
+from nichelink._data.outcomes import require_classes
 from nichelink._utils.checks import as_list
 from nichelink._utils.types import Array, Data, Mask
 from nichelink.pl._marks import heatmap
@@ -131,22 +132,14 @@ def feature(
     >>> ax = nl.pl.feature(tiles, "CD8 T: proportion", "response")
     """
     cohort = Cohort(data, table_key)
-    inputs = read_inputs(
-        cohort,
-        groupby,
-        layer=layer,
-        use_rep=use_rep,
-        mask_obs=mask_obs,
-        mask_var=[feature],
-        reference=None,
-        transform="none",
-        unit="patient",
+    selection = Selection(
+        layer=layer, use_rep=use_rep, mask_obs=mask_obs, mask_var=[feature], transform="none", unit="patient"
     )
-    if not inputs.outcome.classes:
-        raise ValueError(f"{groupby!r} is a number. Make it categorical, to draw groups.")
+    inputs = read_inputs(cohort, groupby, selection)
+    groups = require_classes(groupby, inputs.outcome)
     rows = pd.DataFrame(
         {
-            "group": inputs.outcome.values.astype(int),
+            "group": groups.codes,
             "patient": inputs.patients.codes,
             "value": inputs.features.values[:, 0],
         }
@@ -159,7 +152,7 @@ def feature(
     dots = rows.sample(min(len(rows), _MAX_POINTS), random_state=0)
     dots = dots.merge(means[["group", "patient", "place"]])
 
-    colors = palette(cohort.adata, groupby, inputs.outcome.classes)
+    colors = palette(cohort.adata, groupby, groups.classes)
     color_of_code = list(colors.values())
     ax = new_axes(ax, bars_width(len(means)) + 2, 3.6)
     jitter = np.random.default_rng(0).uniform(-0.28, 0.28, len(dots))

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -77,7 +78,7 @@ def bars_width(n_bars: int) -> float:
     return float(np.clip(0.2 * n_bars, 2.5, 9))
 
 
-def finish(drawn: Drawn, params: Mapping[str, Any] | None = None) -> Drawn:
+def finish(drawn: Drawn, params: pd.Series | None = None) -> Drawn:
     """Mark a row-level result as such, and keep a ``$`` in a user's label from being read as a formula."""
     if params is not None and params.get("unit") == "row":
         ax = drawn if isinstance(drawn, Axes) else drawn.axes[0]

@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from nichelink import get
-from nichelink._results import store
 from nichelink._results.tables import table_of
 from nichelink._utils.checks import require_count
 from nichelink._utils.types import Data
@@ -43,7 +42,7 @@ def hazard_ratios(
     >>> ax = nl.pl.hazard_ratios(tiles)
     """
     require_count("n", n, 1)
-    params = store.read(data, table_key, key, "tl.survival")["params"]
+    params = get.settings(data, key, table_key=table_key)
     table = get.tests(data, key, table_key=table_key).dropna(subset="pvalue")
     table = table.head(n).sort_values("effect").set_index("feature")
     if not len(table):
@@ -88,7 +87,7 @@ def kaplan_meier(
     --------
     >>> ax = nl.pl.kaplan_meier(tiles, "CD8 T: proportion")
     """
-    params = store.read(data, table_key, key, "tl.survival")["params"]
+    params = get.settings(data, key, table_key=table_key)
     curves = get.kaplan_meier(data, groupby, n_groups=n_groups, key=key, table_key=table_key)
     colors = palette(table_of(data, table_key), groupby, list(curves["group"].unique()))
     end = curves["time"].max() or 1

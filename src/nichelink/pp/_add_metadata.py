@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from nichelink._data.factors import factor
-from nichelink._results import store
 from nichelink._results.frames import as_categorical, safe_name
 from nichelink._results.tables import is_spatialdata, table_of
+from nichelink._results.writing import Edits, edit
 from nichelink._tables.sources import open_source
 from nichelink._tables.table import Table
 from nichelink._tables.values import Kind, warn_if_nearly_numbers
@@ -29,7 +29,7 @@ def add_metadata(
     source: "str | os.PathLike[str] | pd.DataFrame",
     *,
     on: str | Sequence[str] | Mapping[str, str],
-    columns: Sequence[str] | None = None,
+    columns: str | Sequence[str] | None = None,
     sheet: str | int | None = None,
     overwrite: bool = False,
     table_key: str | None = None,
@@ -81,7 +81,7 @@ def add_metadata(
     wanted = (
         range(len(table.header))
         if columns is None
-        else [position(key, table.header, f"the columns of {name}") for key in columns]
+        else [position(key, table.header, f"the columns of {name}") for key in as_list(columns)]
     )
     wanted = [i for i in wanted if i not in theirs and table.header[i]]
     kinds: dict[int, Kind] = {
@@ -127,7 +127,7 @@ def add_metadata(
         )
     if len(unused := rows[theirs].drop(index=found[found >= 0])):
         warn(f"{len(unused):,} ids of {name} are not in the data: {listing(_ids(unused))}.")
-    return store.write(data, table_key, copy=copy, obs=added)
+    return edit(data, table_key, Edits(obs=added), copy=copy)
 
 
 def _ids(table: pd.DataFrame) -> list[str]:

@@ -1,22 +1,23 @@
 """The melanoma paper's cell states."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from nichelink._data.calls import phenotypic_markers
+from nichelink._data.cohort import Cohort
 from nichelink._data.states import States, call_patterns
-from nichelink._results import store
 from nichelink._results.frames import check_width, frame
 from nichelink._results.keys import check_key
+from nichelink._results.preparation import StatesParams, StatesRecord
 from nichelink._results.tables import table_of
-from nichelink._slides.joining import merge_orders
+from nichelink._results.writing import write
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source, as_slide_list
-from nichelink._utils.checks import require_count
+from nichelink._utils.checks import as_list, require_count
 from nichelink._utils.parallel import Client
 from nichelink._utils.types import Data
 
@@ -24,7 +25,7 @@ from nichelink._utils.types import Data
 def cell_states(
     data: Source,
     *,
-    markers: Sequence[str] | None = None,
+    markers: str | Sequence[str] | None = None,
     n_combinations: int = 20,
     client: Client = None,
     table_key: str | None = None,
@@ -64,41 +65,36 @@ def cell_states(
     >>> list(cells.obsm["cell_states"].columns)
     ['PanCK+', 'CD3+ CD8+', 'CD3+', 'CD8+', 'Stromal']
     """
-    check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added, StatesRecord)
     require_count("n_combinations", n_combinations)
+    named = None if markers is None else list(dict.fromkeys(as_list(markers)))
     if as_slide_list(data):
         slides = Slides(data, table_key, client)
-        found = (
-            [list(markers)]
-            if markers
-            else slides.map(lambda cohort: phenotypic_markers(cohort.adata), "Checking slides")
-        )
-        chosen = merge_orders(found)
-        tallies = slides.map(
-            lambda cohort: pd.Series(call_patterns(cohort.adata, chosen)).value_counts(), "Counting states"
-        )
-        return AnnData(uns={key_added: _fit(chosen, pd.concat(tallies).groupby(level=0).sum(), n_combinations)})
+        chosen = slides.called_markers() if named is None else named
+
+        def tally(cohort: Cohort) -> pd.Series:
+            return pd.Series(call_patterns(cohort.adata, chosen)).value_counts()
+
+        counts = pd.concat(slides.map(tally, "Counting states")).groupby(level=0).sum()
+        record = replace(_fit(chosen, counts, n_combinations), design=slides.design)
+        return write(AnnData(), None, key_added, record, copy=True)
 
     adata = table_of(data, table_key)
-    chosen = phenotypic_markers(adata) if markers is None else list(dict.fromkeys(markers))
+    chosen = phenotypic_markers(adata) if named is None else named
     codes, patterns = pd.factorize(call_patterns(adata, chosen))
-    entry = _fit(chosen, pd.Series(np.bincount(codes), patterns), n_combinations)
-    states = States.stored(entry)
+    record = _fit(chosen, pd.Series(np.bincount(codes), patterns), n_combinations)
+    states = States.stored(record)
     exclusive = pd.Categorical.from_codes(states.closest(patterns)[codes], states.names)
-    return store.write(
-        data,
-        table_key,
-        copy=copy,
-        obs={key_added: None, f"{key_added}_exclusive": exclusive},
-        obsm={key_added: frame(states.members(patterns).take(codes, axis=0), states.names, adata.obs_names)},
-        uns={key_added: entry},
-    )
+    members = frame(states.members(patterns).take(codes, axis=0), states.names, adata.obs_names)
+    # A column of `obs` would hide the states of the same name, so that name is freed.
+    obs = {key_added: None, f"{key_added}_exclusive": exclusive}
+    return write(data, table_key, key_added, record, copy=copy, obs=obs, obsm={key_added: members})
 
 
-def _fit(markers: list[str], counts: pd.Series, n_combinations: int) -> dict[str, Any]:
+def _fit(markers: list[str], counts: pd.Series, n_combinations: int) -> StatesRecord:
     """Choose the states from the number of cells with each pattern."""
     states = States.commonest(markers, counts, n_combinations)
     check_width(len(states.patterns), "Lower `n_combinations`")
     sizes = counts.to_numpy() @ states.members(counts.index.to_numpy(np.uint64))
     table = pd.DataFrame({"state": states.names, "pattern": states.patterns, "n_cells": sizes})
-    return store.result("pp.cell_states", {"markers": markers, "n_combinations": n_combinations}, states=table)
+    return StatesRecord(params=StatesParams(markers=markers, n_combinations=n_combinations), states=table)

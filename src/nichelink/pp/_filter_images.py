@@ -8,8 +8,8 @@ import pandas as pd
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import dense
 from nichelink._data.dropping import join_reasons, keep_rows
-from nichelink._results import store
 from nichelink._results.keys import check_key
+from nichelink._results.preparation import ImageFilterParams, ImageFilterRecord
 from nichelink._utils.checks import require_count, require_key
 from nichelink._utils.groups import ratio, run_starts
 from nichelink._utils.types import Array, Data
@@ -58,7 +58,7 @@ def filter_images(
     'under 2000 cells'
     """
     cohort = Cohort(data, table_key)
-    check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added, ImageFilterRecord, [cluster_key])
     require_count("min_cells", min_cells)
     if not 0 <= max_unlabeled <= 1:
         raise ValueError(f"`max_unlabeled` is a share from 0 to 1, such as 0.9, not {max_unlabeled!r}.")
@@ -82,12 +82,22 @@ def filter_images(
             f"over {max_unlabeled:.0%} unlabelled": unlabeled > max_unlabeled,
         }
     )
-    table = pd.DataFrame({"image": names, "n_cells": n_cells + n_duplicates, "unlabeled": unlabeled})
+    table = pd.DataFrame(
+        {
+            "image": names,
+            "patient": cohort.patient_of(cohort.images),
+            "n_cells": n_cells + n_duplicates,
+            "unlabeled": unlabeled,
+        }
+    )
     duplicates = table.assign(n_dropped=n_duplicates, reason="duplicate cells")[n_duplicates > 0]
     dropped = pd.concat([table.assign(n_dropped=n_cells, reason=reasons)[reasons != ""], duplicates])
-    params = {"cluster_key": cluster_key, "min_cells": min_cells, "max_unlabeled": max_unlabeled}
-    entry = store.result("pp.filter_images", params, dropped=dropped)
-    return keep_rows(data, table_key, copy, keep & (reasons == "")[image], key_added, entry, "cells")
+    params = ImageFilterParams(
+        cluster_key=cluster_key, min_cells=min_cells, max_unlabeled=max_unlabeled, drop_duplicates=drop_duplicates
+    )
+    keep &= (reasons == "")[image]
+    record = ImageFilterRecord(params=params, dropped=dropped)
+    return keep_rows(data, table_key, key_added, record, keep, noun="cells", copy=copy)
 
 
 def _duplicates(cohort: Cohort, members: Any) -> Array:

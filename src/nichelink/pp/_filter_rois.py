@@ -5,8 +5,8 @@ import pandas as pd
 
 from nichelink._data.columns import dense
 from nichelink._data.dropping import join_reasons, keep_rows
-from nichelink._results import store
 from nichelink._results.keys import check_key
+from nichelink._results.preparation import RoiFilterParams, RoiFilterRecord
 from nichelink._results.tables import table_of
 from nichelink._utils.groups import ratio
 from nichelink._utils.names import matches
@@ -59,7 +59,7 @@ def filter_rois(
     'under 100 nuclei'
     """
     adata = table_of(data, table_key)
-    check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added, RoiFilterRecord)
 
     def measure(name: str) -> Array:
         found = matches(name, list(adata.obs.columns))
@@ -84,19 +84,12 @@ def filter_rois(
         }
     )
     dropped = pd.DataFrame({"roi": adata.obs_names, "nuclei": nuclei, "area": area, "reason": reasons})[reasons != ""]
-    params = {
-        "min_nuclei": min_nuclei,
-        "min_area": min_area,
-        "binding_density": binding_density,
-        "min_fov_share": min_fov_share,
-        "spike_in_factor": spike_in_factor,
-    }
-    return keep_rows(
-        data,
-        table_key,
-        copy,
-        reasons == "",
-        key_added,
-        store.result("pp.filter_rois", params, dropped=dropped),
-        "ROIs",
+    params = RoiFilterParams(
+        min_nuclei=min_nuclei,
+        min_area=min_area,
+        binding_density=list(binding_density),
+        min_fov_share=min_fov_share,
+        spike_in_factor=list(spike_in_factor),
     )
+    record = RoiFilterRecord(params=params, dropped=dropped)
+    return keep_rows(data, table_key, key_added, record, reasons == "", noun="ROIs", copy=copy)

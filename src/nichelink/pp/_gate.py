@@ -8,9 +8,11 @@ import pandas as pd
 from nichelink._data.calls import CALLS, call_layer, marker_columns
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import dense, matrix
-from nichelink._results import store
 from nichelink._results.frames import plain
+from nichelink._results.preparation import GateRecord
+from nichelink._results.reading import find
 from nichelink._results.tables import table_of
+from nichelink._results.writing import Edits, write
 from nichelink._utils.checks import listing
 from nichelink._utils.types import Data
 
@@ -81,13 +83,8 @@ def gate(
             )
         )
 
-    if "gate" in adata.uns:
-        earlier = plain(store.read(data, table_key, "gate", "pp.gate")["thresholds"])
-        records.insert(0, earlier[~earlier["marker"].isin(adata.var_names[columns])])
-    return store.write(
-        data,
-        table_key,
-        copy=copy,
-        layers={CALLS: calls if np.isnan(calls).any() else calls > 0},
-        uns={"gate": store.result("pp.gate", {}, thresholds=pd.concat(records))},
-    )
+    if (earlier := find(adata, "gate", GateRecord)) is not None:
+        kept = plain(earlier.thresholds)
+        records.insert(0, kept[~kept["marker"].isin(adata.var_names[columns])])
+    edits = Edits(layers={CALLS: calls if np.isnan(calls).any() else calls > 0})
+    return write(data, table_key, "gate", GateRecord(thresholds=pd.concat(records)), copy=copy, edits=edits)

@@ -7,8 +7,10 @@ import numpy as np
 
 from nichelink._data.calls import marker_columns
 from nichelink._data.columns import column, dense, matrix
-from nichelink._results import store
+from nichelink._data.feature_sources import SCALE_COLUMN, scale_column
+from nichelink._results.preparation import NormalizationParams, NormalizationRecord
 from nichelink._results.tables import table_of
+from nichelink._results.writing import Edits, write
 from nichelink._utils.checks import as_list, listing, require_choice, require_key
 from nichelink._utils.types import Data
 
@@ -82,18 +84,12 @@ def normalize_controls(
         size = np.exp(np.log(floored[:, used]).mean(axis=1))
         is_control[used] = True
     factor = size / np.exp(np.log(size).mean())
-    params = {"method": method, "controls": list(adata.var_names[used]), "log": log}
-    return store.write(
-        data,
-        table_key,
-        copy=copy,
+    params = NormalizationParams(method=method, controls=list(adata.var_names[used]), log=log)
+    edits = Edits(
         X=np.log2(floored / factor[:, None]) if log else counts / factor[:, None],
         layers={"counts": counts},
-        obs={"size_factor": factor},
-        var={
-            "is_count": np.full(adata.n_vars, not log),
-            "is_log2": np.full(adata.n_vars, log),
-            "is_control": is_control,
-        },
-        uns={"normalize_controls": store.result("pp.normalize_controls", params)},
+        obs={SCALE_COLUMN: scale_column("log2 normalised" if log else "normalised", adata.n_obs)},
+        var={"is_count": not log, "is_log2": log, "is_control": is_control},
     )
+    record = NormalizationRecord(params=params)
+    return write(data, table_key, "normalize_controls", record, copy=copy, obs={"size_factor": factor}, edits=edits)

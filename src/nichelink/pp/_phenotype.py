@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from nichelink._data.calls import read_calls
-from nichelink._results import store
 from nichelink._results.frames import frame
 from nichelink._results.keys import check_key
+from nichelink._results.preparation import PhenotypeParams, PhenotypeRecord
 from nichelink._results.tables import table_of
+from nichelink._results.writing import write
 from nichelink._utils.checks import as_list, listing, warn
 from nichelink._utils.names import matches, position
 from nichelink._utils.types import Data
@@ -57,7 +58,7 @@ def phenotype(
     ['CD8 T', 'Other T', 'Tumor']
     """
     adata = table_of(data, table_key)
-    check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added, PhenotypeRecord)
     if not isinstance(rules, Mapping) or not rules:
         raise ValueError('`rules` must give a rule for each label, such as {"CD8 T": "CD3+ CD8+"}.')
     names = list(map(str, rules))
@@ -69,7 +70,7 @@ def phenotype(
     for i, terms in parsed:
         fits[i] |= np.logical_and.reduce([calls[column] == wanted for column, wanted in terms.items()])
 
-    labels = members = None
+    labels, obsm = None, {}
     if exclusive:
         codes = np.full(adata.n_obs, -1, np.int32)
         for i in reversed(range(len(names))):
@@ -80,12 +81,11 @@ def phenotype(
         ]:
             warn(f"Earlier rules take every cell that fits {listing(hidden)}. Put the more specific rules first.")
     else:
-        members = frame(fits.T, names, adata.obs_names)
+        obsm[key_added] = frame(fits.T, names, adata.obs_names)
     table = pd.DataFrame([(names[i], rule) for i, rule in listed], columns=["label", "rule"])
-    entry = store.result("pp.phenotype", {"exclusive": exclusive}, rules=table)
-    return store.write(
-        data, table_key, copy=copy, obs={key_added: labels}, obsm={key_added: members}, uns={key_added: entry}
-    )
+    record = PhenotypeRecord(params=PhenotypeParams(exclusive=exclusive), rules=table)
+    # A column of `obs` would hide overlapping labels of the same name, so that name is freed either way.
+    return write(data, table_key, key_added, record, copy=copy, obs={key_added: labels}, obsm=obsm)
 
 
 def parse_rule(rule: str, markers: list[str]) -> dict[int, bool]:

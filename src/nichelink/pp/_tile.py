@@ -2,8 +2,9 @@
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.regions import make_tiles
-from nichelink._results import store
 from nichelink._results.keys import check_key
+from nichelink._results.preparation import TileParams, TileRecord
+from nichelink._results.writing import write
 from nichelink._utils.checks import require_count, require_positive, warn
 from nichelink._utils.types import Data
 
@@ -45,7 +46,7 @@ def tile(
     'P01_1_x0_y0'
     """
     cohort = Cohort(data, table_key)
-    check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added, TileRecord)
     require_positive("size", size)
     require_count("min_cells", min_cells)
     regions, tiles = make_tiles(cohort, size, min_cells)
@@ -53,5 +54,5 @@ def tile(
         raise ValueError(f"No tile of {size:g} µm has {min_cells} cells. Raise `size` or lower `min_cells`.")
     if n_bare := len(cohort.images.names) - tiles["image"].nunique():
         warn(f"{n_bare:,} images have no tile with {min_cells} cells, and drop out of any analysis by tile.")
-    entry = store.result("pp.tile", {"size": size, "min_cells": min_cells}, tiles=tiles)
-    return store.write(data, table_key, copy=copy, obs={key_added: regions.cells.categorical()}, uns={key_added: entry})
+    record = TileRecord(params=TileParams(size=size, min_cells=min_cells), tiles=tiles)
+    return write(data, table_key, key_added, record, copy=copy, obs={key_added: regions.cells.categorical()})

@@ -8,11 +8,14 @@ from scipy import stats
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
-from nichelink._data.masks import drop_missing, select_rows
-from nichelink._data.outcomes import as_outcome
-from nichelink._results import store
+from nichelink._data.masks import describe_mask, drop_missing, select_rows
+from nichelink._data.outcomes import as_outcome, require_classes
 from nichelink._results.keys import check_key
+from nichelink._results.tests import BalanceParams, BalanceRecord
+from nichelink._results.writing import write
+from nichelink._stats.resampling import as_seed
 from nichelink._utils.checks import as_list
+from nichelink._utils.missing import is_missing
 from nichelink._utils.types import Data, Mask, Seed
 
 
@@ -62,28 +65,29 @@ def balance(
     ["Welch's t", "Fisher's exact"]
     """
     cohort = Cohort(data, table_key)
-    check_key(data, table_key, key_added)
     covariates = as_list(covariates)
+    check_key(data, table_key, key_added, BalanceRecord, [outcome, mask_obs, *covariates])
     if not covariates:
         raise ValueError("`covariates` is empty. Name at least one column, such as 'age'.")
-    rows = select_rows(cohort.adata, mask_obs)
-    rows = rows[drop_missing(column(cohort.adata, outcome).iloc[rows], outcome)]
-    patient = cohort.patients.take(rows).codes
+    selected = select_rows(cohort.adata, mask_obs)
+    rows = selected[drop_missing(column(cohort.adata, outcome).iloc[selected], outcome)]
+    patient, patients = cohort.patients.take(rows)
 
     def per_patient(key: str) -> pd.Series:
-        values = column(cohort.adata, key).iloc[rows].groupby(patient)
+        given = column(cohort.adata, key).iloc[rows]
+        values = given.mask(is_missing(given)).groupby(patient)
         if (values.nunique() > 1).any():
             raise ValueError(f"{key!r} varies within patients, so it doesn't describe them. Use nl.tl.compare for it.")
         return values.first()
 
-    target = as_outcome(outcome, per_patient(outcome), None)
-    if not target.classes:
-        raise ValueError(f"{outcome!r} is a number. Make it categorical, to compare groups.")
-    group, rng = pd.Categorical.from_codes(target.values.astype(int), target.classes), np.random.default_rng(rng)
+    target = require_classes(outcome, as_outcome(outcome, per_patient(outcome), np.arange(len(patients))))
+    group = pd.Categorical.from_codes(target.codes, target.classes)
+    seed = as_seed(rng)
+    rng = np.random.default_rng(seed)
     table = pd.concat([_balance(per_patient(key), group, rng).assign(covariate=key) for key in covariates])
-    return store.write(
-        data, table_key, copy=copy, uns={key_added: store.result("tl.balance", {"outcome": outcome}, table=table)}
-    )
+    mask = describe_mask(mask_obs, len(selected), cohort.adata.n_obs)
+    params = BalanceParams(outcome=outcome, covariates=covariates, mask_obs=mask, rng=seed)
+    return write(data, table_key, key_added, BalanceRecord(params=params, table=table), copy=copy)
 
 
 def _balance(values: pd.Series, group: pd.Categorical, rng: np.random.Generator) -> pd.DataFrame:

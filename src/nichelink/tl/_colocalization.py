@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from nichelink._results import store
 from nichelink._results.keys import check_key
+from nichelink._results.tissue import ColocalizationParams, ColocalizationRecord
+from nichelink._results.writing import Edits
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source
 from nichelink._slides.summaries import Summary, store_summary
@@ -67,7 +68,7 @@ def colocalization(
     >>> bool((pairs["z"] > 3).all())
     True
     """
-    check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added, ColocalizationRecord, [cluster_key, compartment_key])
     require_positive("radius", radius)
     slides = Slides(data, table_key, client, cluster_key, states)
     names = slides.labeling.names
@@ -83,10 +84,11 @@ def colocalization(
         obs_keys=None if slides.cohort is None else [],
     )
     table, (observed, expected, variance, enough) = summary.run(slides)
-    params = {"cluster_key": cluster_key, "radius": radius, "by": compartment_key}
-    entry = store.result(
-        "tl.colocalization",
-        params,
+    params = ColocalizationParams(
+        **vars(slides.label_params()), radius=radius, compartment_key=compartment_key, for_squidpy=for_squidpy
+    )
+    record = ColocalizationRecord(
+        params=params,
         regions=list(table.obs_names),
         compartments=None if compartment_key is None else list(table.obs[compartment_key].astype(str)),
         labels=names,
@@ -94,10 +96,10 @@ def colocalization(
         expected=expected * enough,
         variance=variance * enough,
     )
-    uns, obs = {key_added: entry}, {}
+    uns, edits = {}, Edits()
     if for_squidpy and slides.cohort is not None:
         z = ratio((observed - expected).sum(axis=0), np.sqrt(variance.sum(axis=0)), 0)
         uns[f"{cluster_key}_nhood_enrichment"] = {"zscore": z, "count": observed.sum(axis=0).astype(np.int64)}
-        if not isinstance(slides.cohort.adata.obs[cluster_key].dtype, pd.CategoricalDtype):
-            obs[cluster_key] = pd.Categorical(slides.cohort.adata.obs[cluster_key])
-    return store_summary(data, slides, table, table_key, copy, uns=uns, obs=obs)
+        # squidpy reads the labels from the column's categories.
+        edits = Edits(obs={cluster_key: pd.Categorical(slides.cohort.adata.obs[cluster_key])})
+    return store_summary(data, table_key, key_added, record, table, copy=copy, uns=uns, edits=edits)

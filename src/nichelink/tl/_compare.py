@@ -1,6 +1,7 @@
 """Which features differ with an outcome."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import get_args
 
 import numpy as np
@@ -9,12 +10,14 @@ import pandas as pd
 from nichelink._data.cohort import Cohort
 from nichelink._data.covariates import independent_covariates
 from nichelink._data.features import Features, name_features
-from nichelink._data.inputs import Inputs, read_inputs
+from nichelink._data.inputs import Inputs, Selection, read_inputs
 from nichelink._fitting.rows import warn_if_underpowered
-from nichelink._results import store
 from nichelink._results.keys import check_key
-from nichelink._stats.comparison import FORMULAS, Adjustment, Comparison, Method, adjust, outcome_columns, structure_of
-from nichelink._stats.resampling import PatientOutcome
+from nichelink._results.tests import CompareParams, CompareRecord
+from nichelink._results.writing import write
+from nichelink._stats.comparison import FORMULAS, Adjustment, Comparison, Method, adjust, structure_of
+from nichelink._stats.outcomes import Classes
+from nichelink._stats.resampling import as_seed
 from nichelink._utils.checks import listing, require_choice, require_count, require_room, warn
 from nichelink._utils.groups import group_means, ratio
 from nichelink._utils.parallel import serial_blas, with_progress
@@ -108,7 +111,16 @@ def compare(
     'responder vs non-responder'
     """
     cohort = Cohort(data, table_key)
-    check_key(data, table_key, key_added)
+    selection = Selection(
+        layer=layer,
+        use_rep=use_rep,
+        mask_obs=mask_obs,
+        mask_var=mask_var,
+        transform=transform,
+        unit=unit,
+        covariates=covariates,
+    )
+    check_key(data, table_key, key_added, CompareRecord, [outcome, *selection.named_entries()])
     require_choice("method", method, get_args(Method))
     require_choice("adjustment", adjustment, get_args(Adjustment))
     require_count("min_patients", 2 if min_patients is None else min_patients, 2)
@@ -118,35 +130,24 @@ def compare(
         raise ValueError(f"The {method} test can't adjust for covariates. Use method='mixed', or leave them out.")
     if max_t and method != "permutation":
         raise ValueError("`max_t` is a permutation test. Pass method='permutation'.")
-    inputs = read_inputs(
-        cohort,
-        outcome,
-        layer=layer,
-        use_rep=use_rep,
-        mask_obs=mask_obs,
-        mask_var=mask_var,
-        reference=reference,
-        transform=transform,
-        unit=unit,
-        covariates=covariates,
-    )
-    y, classes = inputs.outcome.values, inputs.outcome.classes
+    inputs = read_inputs(cohort, outcome, selection, reference)
+    target, classes = inputs.outcome, inputs.outcome.classes
     if len(classes) > _MAX_CLASSES:
         raise ValueError(
             f"{outcome!r} has {len(classes):,} classes, over {_MAX_CLASSES}. If it is a number, convert it."
         )
-    target, rng = PatientOutcome(y, inputs.units, bool(classes)), np.random.default_rng(rng)
+    seed = as_seed(rng)
+    rng = np.random.default_rng(seed)
     if method == "permutation":
         require_room(8 * n_permutations * target.n_patients, "The permutations", "Lower `n_permutations`")
     if method != "mixed":
         warn_if_underpowered(target)
     if min_patients is None:
-        sizes = [len(np.unique(inputs.units[y == code])) for code in range(len(classes))] or [target.n_patients - 1]
+        sizes = list(target.patients_per_class()) if isinstance(target, Classes) else [target.n_patients - 1]
         min_patients = int(np.clip(min(sizes), 2, 3))
     comparison = Comparison(
         inputs.features.values,
-        independent_covariates(inputs.covariates, outcome_columns(y, len(classes)), f"the outcome {outcome!r}"),
-        len(classes),
+        independent_covariates(inputs.covariates, target.columns(), f"the outcome {outcome!r}"),
         method,
         min_patients,
         n_permutations,
@@ -155,22 +156,30 @@ def compare(
     )
     with serial_blas():
         tables = comparison.run(target)
-        calibration = _calibrate(comparison, inputs, n_shuffles, rng) if n_shuffles else {}
+        rates, histogram = _calibrate(comparison, inputs, n_shuffles, rng) if n_shuffles else (None, None)
 
     spread = pd.DataFrame(inputs.features.values).std().to_numpy()
     for level, table in enumerate(tables, 1):
-        table["contrast"] = f"{classes[level]} vs {classes[0]}" if classes else f"per unit of {outcome}"
-        table["standardized"] = table["effect"] * (1 if classes else y.std()) * ratio(1.0, spread)
+        table["contrast"] = target.contrasts(outcome)[level - 1]
+        table["standardized"] = table["effect"] * (1 if classes else target.y.std()) * ratio(1.0, spread)
         table["fold_change"] = _fold_change(inputs, level, table["effect"].to_numpy()) if classes else np.nan
     tests = pd.concat([_one_row_per_test(name_features(table, inputs.features), comparison) for table in tables])
     tests["padj"] = adjust(tests["pvalue"].to_numpy(), adjustment)
     if tests["pvalue"].isna().all():
         warn(f"No feature could be tested: {listing(tests['reason'].unique())}. Only effects are reported.")
-    params = inputs.params | {"method": method, "adjustment": adjustment, "max_t": max_t}
-    params |= {"model": FORMULAS[structure_of(target)]} if method == "mixed" else {}
-    params |= {"n_permutations": n_permutations} if method == "permutation" else {}
-    entry = store.result("tl.compare", params, tests=tests, **calibration)
-    return store.write(data, table_key, copy=copy, uns={key_added: entry})
+    params = CompareParams(
+        **vars(inputs.params),
+        method=method,
+        model=FORMULAS[structure_of(target)] if method == "mixed" else None,
+        adjustment=adjustment,
+        min_patients=min_patients,
+        n_permutations=n_permutations if method == "permutation" else None,
+        max_t=max_t,
+        n_shuffles=n_shuffles,
+        rng=seed,
+    )
+    record = CompareRecord(params=params, tests=tests, false_positive_rates=rates, null_pvalues=histogram)
+    return write(data, table_key, key_added, record, copy=copy)
 
 
 def _radius_sets(features: Features) -> Array:
@@ -192,12 +201,12 @@ def _one_row_per_test(table: pd.DataFrame, comparison: Comparison) -> pd.DataFra
 
 def _fold_change(inputs: Inputs, level: int, effect: Array) -> Array:
     """Return 2^effect for log2 features, and the ratio of the groups' means for those known to be amounts."""
-    features, n_units = inputs.features, inputs.units.max() + 1
+    features, n_units = inputs.features, inputs.outcome.n_patients
     amounts = np.flatnonzero(features.is_amount)
     raw = features.values[:, amounts]
     np.expm1(raw, out=raw, where=features.logged[amounts])
     reference, other = (
-        pd.DataFrame(group_means(raw, np.where(inputs.outcome.values == side, inputs.units, -1), n_units))
+        pd.DataFrame(group_means(raw, np.where(inputs.outcome.y == side, inputs.outcome.patient, -1), n_units))
         .mean()
         .to_numpy()
         for side in (0, level)
@@ -207,13 +216,15 @@ def _fold_change(inputs: Inputs, level: int, effect: Array) -> Array:
     return change
 
 
-def _calibrate(comparison: Comparison, inputs: Inputs, n_shuffles: int, rng: np.random.Generator) -> dict[str, Array]:
+def _calibrate(
+    comparison: Comparison, inputs: Inputs, n_shuffles: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Shuffle whole patients even when rows are the unit, since the check is there to show what that costs."""
-    real = PatientOutcome(inputs.outcome.values, inputs.patients.codes.astype(np.intp), bool(inputs.outcome.classes))
+    real = replace(inputs.outcome, patient=inputs.patients.codes.astype(np.intp))
     rates, histogram = [], np.zeros(20, np.int64)
     for _ in with_progress(range(n_shuffles), n_shuffles, "Shuffles"):
-        tables = comparison.run(PatientOutcome(real.shuffled(rng), inputs.units, real.has_classes))
+        tables = comparison.run(replace(inputs.outcome, y=real.shuffled(rng).y))
         pvalues = pd.concat([_one_row_per_test(table, comparison)["pvalue"] for table in tables]).dropna()
         rates.append((pvalues <= 0.05).mean())
         histogram += np.bincount(np.searchsorted(np.arange(1, 20) / 20, pvalues), minlength=20)
-    return {"false_positive_rates": np.array(rates), "null_pvalues": histogram}
+    return np.array(rates), histogram

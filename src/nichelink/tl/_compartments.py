@@ -6,8 +6,9 @@ import numpy as np
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Factor
-from nichelink._results import store
 from nichelink._results.keys import check_key
+from nichelink._results.tissue import CompartmentsParams, CompartmentsRecord
+from nichelink._results.writing import write
 from nichelink._spatial.margins import margin_distances
 from nichelink._utils.checks import as_list, require_positive
 from nichelink._utils.names import position
@@ -64,7 +65,7 @@ def compartments(
     ['tumor', 'interface', 'stroma']
     """
     cohort = Cohort(data, table_key)
-    check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added, CompartmentsRecord, [cluster_key])
     require_positive("width", width)
     require_positive("radius", radius)
     if not 0 < min_share <= 1:
@@ -78,11 +79,6 @@ def compartments(
     codes = np.where(inside, np.int8(0), np.int8(2))
     codes[np.abs(distance) <= width] = 1
     labels = Factor(codes, ["tumor", "interface", "stroma"])
-    params = {"cluster_key": cluster_key, "tumor": tumor, "width": width, "radius": radius, "min_share": min_share}
-    return store.write(
-        data,
-        table_key,
-        copy=copy,
-        obs={key_added: labels.categorical(), f"{key_added}_distance": distance},
-        uns={key_added: store.result("tl.compartments", params)},
-    )
+    params = CompartmentsParams(cluster_key=cluster_key, tumor=tumor, width=width, radius=radius, min_share=min_share)
+    obs = {key_added: labels.categorical(), f"{key_added}_distance": distance}
+    return write(data, table_key, key_added, CompartmentsRecord(params=params), copy=copy, obs=obs)

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 
 from nichelink._data.cohort import Cohort
-from nichelink._data.inputs import read_inputs
-from nichelink._results import store
+from nichelink._data.inputs import Selection, read_inputs
+from nichelink._data.outcomes import require_classes
 from nichelink._results.keys import check_key
+from nichelink._results.tests import CorrelationsRecord
+from nichelink._results.writing import write
 from nichelink._utils.checks import require_room
 from nichelink._utils.groups import group_means
 from nichelink._utils.types import Data, Mask, Unit
@@ -65,21 +67,12 @@ def correlations(
     (7, 7)
     """
     cohort = Cohort(data, table_key)
-    check_key(data, table_key, key_added)
-    inputs = read_inputs(
-        cohort,
-        outcome,
-        layer=layer,
-        use_rep=use_rep,
-        mask_obs=mask_obs,
-        mask_var=mask_var,
-        reference=None,
-        transform="auto",
-        unit=unit,
+    selection = Selection(
+        layer=layer, use_rep=use_rep, mask_obs=mask_obs, mask_var=mask_var, transform="auto", unit=unit
     )
-    names, classes = inputs.features.names, inputs.outcome.classes
-    if not classes:
-        raise ValueError(f"{outcome!r} is a number. Make it categorical, to compare groups.")
+    check_key(data, table_key, key_added, CorrelationsRecord, [outcome, *selection.named_entries()])
+    inputs = read_inputs(cohort, outcome, selection)
+    names, classes = inputs.features.names, require_classes(outcome, inputs.outcome).classes
     if len(names) > _MAX_CORRELATED:
         raise ValueError(
             f"{len(names):,} features are too many to correlate: the limit is {_MAX_CORRELATED}. Choose some with "
@@ -87,9 +80,9 @@ def correlations(
         )
     require_room(8 * len(classes) * len(names) ** 2, "The correlations", "Use fewer groups")
     matrices = []
-    for code in range(len(classes)):
-        in_group = inputs.take(np.flatnonzero(inputs.outcome.values == code))
-        means = group_means(in_group.features.values, in_group.units, in_group.units.max() + 1)
+    for rows in inputs.outcome.row_strata():
+        group = inputs.take(rows)
+        means = group_means(group.features.values, group.outcome.patient, group.outcome.n_patients)
         matrices.append(pd.DataFrame(means).corr("spearman", min_periods=5).to_numpy())
-    entry = store.result("tl.correlations", inputs.params, features=names, spearman=np.array(matrices))
-    return store.write(data, table_key, copy=copy, uns={key_added: entry})
+    record = CorrelationsRecord(params=inputs.params, features=names, spearman=np.array(matrices))
+    return write(data, table_key, key_added, record, copy=copy)

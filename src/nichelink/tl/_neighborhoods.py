@@ -6,9 +6,10 @@ from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.factors import factor
 from nichelink._data.neighbors import describe_counts, neighbor_counts
-from nichelink._results import store
 from nichelink._results.frames import frame
 from nichelink._results.keys import check_key
+from nichelink._results.tissue import NeighborhoodsParams, NeighborhoodsRecord
+from nichelink._results.writing import write
 from nichelink._utils.checks import as_radii, require_room
 from nichelink._utils.types import Data
 
@@ -61,23 +62,19 @@ def neighborhoods(
     ['Tumor (30 µm)', 'CD8 T (30 µm)']
     """
     cohort = Cohort(data, table_key)
-    check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added, NeighborhoodsRecord, [cluster_key, compartment_key])
     if (radii is None) == (connectivity_key is None):
         raise ValueError("Pass either `radii`, such as [30, 200], or a graph's `connectivity_key`.")
     radii = None if radii is None else as_radii(radii)
     labels = cohort.labels(cluster_key)
     compartments = None if compartment_key is None else factor(column(cohort.adata, compartment_key))
-    entry = describe_counts(
-        cluster_key,
-        radii,
-        labels.names,
-        compartments.names if compartments else None,
-        compartment_key=compartment_key,
-        connectivity_key=connectivity_key,
+    params = NeighborhoodsParams(
+        cluster_key=cluster_key, radii=radii, connectivity_key=connectivity_key, compartment_key=compartment_key
     )
-    names = list(entry["features"]["feature"])
+    record = describe_counts(params, labels.names, compartments.names if compartments else None)
+    names = list(record.features["feature"])
     require_room(4 * cohort.adata.n_obs * len(names), "The counts", "Use fewer radii or labels")
     members = (labels if compartments is None else labels.split(compartments)).members
     counts = neighbor_counts(cohort, members, radii, connectivity_key).reshape(cohort.adata.n_obs, len(names))
     table = frame(counts, names, cohort.adata.obs_names)
-    return store.write(data, table_key, copy=copy, obsm={key_added: table}, uns={key_added: entry})
+    return write(data, table_key, key_added, record, copy=copy, obsm={key_added: table})

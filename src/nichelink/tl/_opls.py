@@ -1,21 +1,30 @@
 """OPLS with patient-level validation."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from nichelink._data.cohort import Cohort
-from nichelink._data.inputs import Inputs, read_inputs
-from nichelink._fitting.predictions import INTERVAL_RESAMPLES, per_row_slots, score_predictions
-from nichelink._fitting.rows import RowsPerPatient, patient_outcome, sample_rows, spread_rows, warn_if_underpowered
-from nichelink._results import store
+from nichelink._data.inputs import Inputs, Selection, read_inputs
+from nichelink._data.model_inputs import describe_inputs
+from nichelink._fitting.predictions import INTERVAL_RESAMPLES, Pooled, prediction_tables, score_predictions
+from nichelink._fitting.rows import (
+    RowsPerPatient,
+    require_enough_patients,
+    sample_rows,
+    spread_rows,
+    warn_if_underpowered,
+)
 from nichelink._results.keys import check_key
+from nichelink._results.models import OplsParams, OplsRecord, Statistic
+from nichelink._results.writing import write
 from nichelink._stats.correlation import follower_network
 from nichelink._stats.lasso import select_features
 from nichelink._stats.metrics import number_metrics, summarise
 from nichelink._stats.opls_validation import HeldOut, Validation, bootstrap_plan
-from nichelink._stats.resampling import permutation_pvalue
+from nichelink._stats.resampling import as_seed, permutation_pvalue
 from nichelink._utils.checks import listing, require_choice, require_count
 from nichelink._utils.parallel import serial_blas
 from nichelink._utils.types import Array, Data, Mask, Seed, Transform, Unit
@@ -115,34 +124,28 @@ def opls(
     'CD8 T (30 µm)'
     """
     cohort = Cohort(data, table_key)
-    check_key(data, table_key, key_added)
+    selection = Selection(
+        layer=layer, use_rep=use_rep, mask_obs=mask_obs, mask_var=mask_var, transform=transform, unit=unit
+    )
+    check_key(data, table_key, key_added, OplsRecord, [outcome, *selection.named_entries()])
     require_count("n_orthogonal", n_orthogonal)
     require_choice("select", select, (None, "lasso"))
     require_count("n_folds", n_folds, 2)
     require_count("n_permutations", n_permutations)
     require_count("n_bootstraps", n_bootstraps or 0)
     require_count("bootstrap_size", 2 if bootstrap_size is None else bootstrap_size, 2)
-    selected = read_inputs(
-        cohort,
-        outcome,
-        layer=layer,
-        use_rep=use_rep,
-        mask_obs=mask_obs,
-        mask_var=mask_var,
-        reference=reference,
-        transform=transform,
-        unit=unit,
-    )
+    selected = read_inputs(cohort, outcome, selection, reference)
     classes = selected.outcome.classes
     if len(classes) > 2:
         raise ValueError(
             f"OPLS separates two classes, but {outcome!r} has {len(classes)}: {listing(classes)}. "
             "Choose two with `mask_obs`, or make the column numeric."
         )
-    sampling, folding, permuting, resampling, bootstrapping = np.random.default_rng(rng).spawn(5)
+    seed = as_seed(rng)
+    sampling, folding, permuting, resampling, bootstrapping = np.random.default_rng(seed).spawn(5)
     inputs = selected.take(sample_rows(cohort, selected, thin, rows_per_patient, sampling))
-    target = patient_outcome(inputs, n_folds)
-    X = inputs.features.values
+    require_enough_patients(inputs, n_folds)
+    X, target = inputs.features.values, inputs.outcome
 
     with serial_blas():
         chosen = select_features(X, target, sampling) if select else slice(None)
@@ -152,7 +155,7 @@ def opls(
         scores = model.transform(selected.features.values[:, chosen])
         validation = Validation(X, target, n_orthogonal, n_folds, select_features if select else None)
         held_out = validation.cross_validate(target.folds(n_folds, folding), folding)
-        tuned = classes and target.is_patients
+        tuned = classes and target.is_per_patient
         threshold = validation.threshold(np.ones(target.n_patients, bool), folding) if tuned else 0.5
 
     fit = {"r2x": model.r2x_, "r2y": model.r2y_, "pvalue": np.nan}
@@ -161,12 +164,19 @@ def opls(
         warn_if_underpowered(target)
         null = validation.null(held_out.fold, n_permutations, permuting)
         fit["pvalue"] = float(permutation_pvalue(held_out.statistic, null))
-    predictions, patient = held_out.predictions, inputs.patients.codes
+    # Even when rows are the unit, the intervals resample patients.
+    by_patient = replace(target, patient=inputs.patients.codes.astype(np.intp))
     metrics = score_predictions(
-        predictions, bool(classes), patient, patient, INTERVAL_RESAMPLES, resampling, row_intervals=False
+        held_out.predictions,
+        by_patient,
+        by_patient.patient,
+        INTERVAL_RESAMPLES,
+        resampling,
+        row_intervals=False,
+        votes=False,
     )
-    plain = number_metrics(target.y, held_out.prediction, np.ones(len(X))) if classes else {}
-    metrics = pd.concat([metrics, summarise(plain | fit)], ignore_index=True)
+    as_number = number_metrics(target.y, held_out.prediction, np.ones(len(X))) if classes else {}
+    metrics = pd.concat([metrics, summarise(as_number | fit)], ignore_index=True)
 
     size, planned = bootstrap_plan(target, bootstrap_size)
     n_bootstraps = planned if n_bootstraps is None else n_bootstraps
@@ -176,35 +186,40 @@ def opls(
     metrics["sd"] = metrics["metric"].map(resampled.std()).astype(float)
 
     features = _describe_features(inputs, model, chosen, held_out, vips)
-    params = inputs.params | {
-        "n_orthogonal": model.n_orthogonal_,
-        "select": select,
-        "n_folds": n_folds,
-        "n_permutations": n_permutations,
-        "n_bootstraps": n_bootstraps,
-        "bootstrap_size": size,
-        "thin": thin,
-        "rows_per_patient": rows_per_patient,
-        "n_rows": len(inputs.rows),
-        "n_patients": len(inputs.patients.names),
-    }
-    entry = store.result(
-        "tl.opls",
-        params,
+    params = OplsParams(
+        **vars(inputs.params),
+        link=None,
+        n_orthogonal=model.n_orthogonal_,
+        select=select,
+        n_folds=n_folds,
+        n_permutations=n_permutations,
+        n_bootstraps=n_bootstraps,
+        bootstrap_size=size,
+        thin=thin,
+        rows_per_patient=rows_per_patient,
+        n_rows=len(inputs.rows),
+        n_patients=len(inputs.patients.names),
+        rng=seed,
+    )
+    record = OplsRecord(
+        params=params,
+        is_probability=False,
+        inputs=describe_inputs(inputs),
         metrics=metrics,
         features=features,
         intercept=model.intercept_,
         threshold=threshold if classes else None,
         loadings=model.loadings_,
         r2x_components=model.r2x_components_,
-        statistic={"name": validation.statistic_name, "value": held_out.statistic},
+        statistic=Statistic(validation.statistic_name, held_out.statistic),
         permutations=null,
         bootstraps=vips,
         network=follower_network(X, features["selected"].to_numpy(), inputs.features.names) if select else None,
     )
-    obsm = per_row_slots(cohort.adata, key_added, inputs.rows, predictions, {"fold": held_out.fold[target.patient]})
+    pooled = Pooled(inputs.rows, held_out.predictions, {"fold": held_out.fold[target.patient]}, None)
+    obsm = prediction_tables(cohort.adata, key_added, pooled)
     obsm[key_added] = spread_rows(scores, selected.rows, cohort.adata.n_obs)
-    return store.write(data, table_key, copy=copy, obsm=obsm, uns={key_added: entry})
+    return write(data, table_key, key_added, record, copy=copy, obsm=obsm)
 
 
 def _describe_features(
@@ -220,7 +235,6 @@ def _describe_features(
         "mean": model.mean_,
     }
     table[list(fitted)] = pd.DataFrame(fitted, table.index[chosen]).reindex(table.index, fill_value=0.0)
-    table["logged"] = inputs.features.logged
     if not isinstance(chosen, slice):
         table["selected"], table["fold_frequency"] = chosen, held_out.selected.mean(axis=0)
         table["bootstrap_frequency"] = np.nan if vips is None else (vips != 0).mean(axis=0)

@@ -1,8 +1,8 @@
 """Predict an outcome in held-out patients, and explain the predictions."""
 
-import json
 from collections.abc import Sequence
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -10,42 +10,35 @@ import pandas as pd
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import row_values
 from nichelink._data.covariates import independent_covariates
-from nichelink._data.inputs import Inputs, read_inputs
-from nichelink._fitting.catalog import build_model, name_of
-from nichelink._fitting.choice import (
-    choose_groupings,
-    grouping,
-    groups_and_places,
-    warn_if_batch_decides,
-)
-from nichelink._fitting.cross_validation import FoldResult, Problem
+from nichelink._data.inputs import Inputs, Selection, read_inputs
+from nichelink._data.model_inputs import describe_inputs
+from nichelink._fitting.catalog import build_model, settings_text
+from nichelink._fitting.chance import permutation_test, spread_of_repeats
+from nichelink._fitting.cross_validation import SEED_LIMIT, Problem, RowFilter
+from nichelink._fitting.final_model import posterior_of, training_of
+from nichelink._fitting.groupings import batches_to_leave_out, choose_groupings, placement_of, warn_if_batch_decides
 from nichelink._fitting.predictions import (
-    as_predictions,
-    explain_features,
-    null_statistic,
-    per_row_slots,
+    Pooled,
     pool,
+    prediction_tables,
+    rank_features,
+    rank_interactions,
     score_predictions,
 )
-from nichelink._fitting.rows import RowsPerPatient, patient_outcome, sample_rows, warn_if_underpowered
-from nichelink._results import store
+from nichelink._fitting.rows import RowsPerPatient, require_enough_patients, sample_rows
 from nichelink._results.keys import check_key
-from nichelink._stats.comparison import outcome_columns
-from nichelink._stats.metrics import Predictions
-from nichelink._stats.resampling import permutation_pvalue
-from nichelink._utils.checks import as_list, listing, require_choice, require_count, warn
+from nichelink._results.models import PredictParams, PredictRecord
+from nichelink._results.writing import write
+from nichelink._stats.metrics import summarise
+from nichelink._stats.resampling import as_seed, permutation_pvalue
+from nichelink._utils.checks import as_list, as_list_or_none, listing, require_choice, require_count, warn
 from nichelink._utils.names import position
-from nichelink._utils.parallel import Client, run, serial_blas
-from nichelink._utils.types import Array, Data, Mask, Seed, Transform, Unit
-from nichelink.models._bart import BART
+from nichelink._utils.parallel import Client
+from nichelink._utils.types import Data, Mask, Seed, Transform, Unit
 from nichelink.models._base import Model
-from nichelink.models._bayesian import Bayesian
-from nichelink.models._explanations import MAX_PERMUTED_FEATURES
-from nichelink.models._gpboost import GPBoost
-from nichelink.models._wrapped import AnyEstimator
 
 _ROW_FOLDS = 10
-_MAX_R_HAT = 1.1
+_FILTER_MIN = 0.02
 
 
 def predict(
@@ -62,7 +55,7 @@ def predict(
     random_slopes: Sequence[str] = (),
     families: Sequence[str] | None = None,
     filter_by: str | None = None,
-    filter_min: float | Sequence[float] = 0.02,
+    filter_min: float | Sequence[float] | None = None,
     n_permutations: int = 0,
     n_bootstraps: int = 1000,
     rows_per_patient: RowsPerPatient = None,
@@ -100,7 +93,7 @@ def predict(
     n_repeats
         How often to cross-validate, with new folds and seeds. The predictions are averaged.
     split
-        ``"batch"`` leaves out one declared batch at a time.
+        ``"batch"`` leaves out one declared batch at a time, instead of making `n_folds` folds.
     explain
         Compute held-out SHAP values and, for GPBoost, interactions.
     random_effects
@@ -113,7 +106,7 @@ def predict(
     filter_by
         A feature or ``obs`` column by which to keep rows, such as ``"CD8+: proportion"`` for immune-high tiles.
     filter_min
-        The least value to keep. From several, each training fold chooses its own.
+        The least value to keep, by default 0.02. From several, each training fold chooses its own.
     n_permutations
         The number of cross-validations on a permuted outcome, for a p-value.
     n_bootstraps
@@ -159,209 +152,162 @@ def predict(
     True
     """
     cohort = Cohort(data, table_key)
-    check_key(data, table_key, key_added)
-    require_choice("split", split, ("patient", "batch"))
-    require_count("n_folds", 2 if n_folds is None else n_folds, 2)
-    require_count("n_repeats", n_repeats, 1)
-    require_count("n_permutations", n_permutations)
-    require_count("n_bootstraps", n_bootstraps)
-    inputs = read_inputs(
-        cohort,
-        outcome,
+    selection = Selection(
         layer=layer,
         use_rep=use_rep,
         mask_obs=mask_obs,
         mask_var=mask_var,
-        reference=reference,
         transform=transform,
         unit=unit,
         covariates=covariates,
         families=families,
     )
-    classes, everyone = inputs.outcome.classes, inputs.patients.names
-    for name in inputs.covariates:
-        independent_covariates(
-            inputs.covariates[[name]], outcome_columns(inputs.outcome.values, len(classes)), f"the outcome {outcome!r}"
-        )
-    sampling, folding, permuting, resampling = np.random.default_rng(rng).spawn(4)
-    thresholds = [] if filter_by is None else sorted(np.atleast_1d(filter_min).astype(float).tolist())
-    filter_values = None if filter_by is None else row_values(cohort.adata, filter_by, layer).to_numpy(np.float64)
-    if filter_values is not None:
-        if not thresholds or not (passing := filter_values[inputs.rows] >= thresholds[0]).any():
-            raise ValueError(f"No row has a {filter_by!r} of at least {filter_min}. Lower `filter_min`.")
-        inputs = inputs.take(np.flatnonzero(passing))
-    if rows_per_patient is not None:
-        inputs = inputs.take(sample_rows(cohort, inputs, None, rows_per_patient, sampling))
-
-    names = [*inputs.features.names, *inputs.covariates.columns]
-    estimator = _estimator(model, classes, names, random_slopes)
-    if explain and isinstance(estimator, BART | AnyEstimator) and len(names) > MAX_PERMUTED_FEATURES:
-        explain = False
-        warn(
-            f"This model is explained for up to {MAX_PERMUTED_FEATURES} features, and there are {len(names):,}. SHAP "
-            f"is skipped."
-        )
-    keys = choose_groupings(cohort, inputs, estimator, random_effects)
-    n_folds = min(_ROW_FOLDS, len(inputs.rows)) if n_folds is None and unit == "row" else n_folds
-    problem = Problem(
-        estimator,
-        np.hstack([inputs.features.values, inputs.covariates.to_numpy(np.float64)]),
-        patient_outcome(inputs, n_folds or 2),
-        groups_and_places(cohort, inputs.rows, estimator, keys),
-        np.isin(np.arange(len(inputs.rows)), sample_rows(cohort, inputs, None, rows_per_patient and "all", sampling)),
-        n_folds,
-        _batches(cohort, inputs) if split == "batch" else None,
-        None if filter_values is None else filter_values[inputs.rows],
-        thresholds,
+    asked_groupings = as_list_or_none(random_effects)
+    reads = [outcome, filter_by, *selection.named_entries(), *(asked_groupings or [])]
+    check_key(data, table_key, key_added, PredictRecord, reads)
+    inputs = read_inputs(cohort, outcome, selection, reference)
+    estimator = _estimator(model, inputs, as_list(random_slopes))
+    params = PredictParams(
+        **vars(inputs.params),
+        model=model if isinstance(model, str) else type(model).__name__,
+        link=estimator.link,
+        random_effects=choose_groupings(cohort, inputs, estimator, asked_groupings),
+        random_slopes=as_list(random_slopes),
+        families=as_list_or_none(families),
+        split=split,
+        n_folds=n_folds,
+        n_repeats=n_repeats,
+        explain=explain and _can_explain(estimator, inputs),
+        n_permutations=n_permutations,
+        n_bootstraps=n_bootstraps,
+        rows_per_patient=rows_per_patient,
+        filter_by=filter_by,
+        filter_min=None,
+        filter_choices=_filter_choices(filter_by, filter_min),
+        rng=as_seed(rng),
     )
+    _check(params, inputs)
+    record, pooled = _validate(cohort, inputs, estimator, params, client)
+    return write(data, table_key, key_added, record, copy=copy, obsm=prediction_tables(cohort.adata, key_added, pooled))
+
+
+def _estimator(model: Any, inputs: Inputs, random_slopes: list[str]) -> Model:
+    estimator = build_model(model, inputs.outcome.classes)
+    if random_slopes:
+        positions = [position(name, inputs.column_names, "the features") for name in random_slopes]
+        estimator = estimator.with_random_slopes(positions)
+    settings_text(estimator)  # Settings that can't be stored are refused before the folds.
+    return estimator
+
+
+def _can_explain(estimator: Model, inputs: Inputs) -> bool:
+    most, n_columns = estimator.max_explained_features, len(inputs.column_names)
+    if most is None or n_columns <= most:
+        return True
+    warn(f"This model is explained for up to {most} features, and there are {n_columns:,}. SHAP is skipped.")
+    return False
+
+
+def _filter_choices(filter_by: str | None, filter_min: float | Sequence[float] | None) -> list[float] | None:
+    if filter_by is not None:
+        return sorted(np.atleast_1d(_FILTER_MIN if filter_min is None else filter_min).astype(float).tolist())
+    if filter_min is not None:
+        raise ValueError("`filter_min` needs `filter_by`, the feature or column that it applies to. Pass both.")
+    return None
+
+
+def _check(params: PredictParams, inputs: Inputs) -> None:
+    require_choice("split", params.split, ("patient", "batch"))
+    require_count("n_repeats", params.n_repeats, 1)
+    require_count("n_permutations", params.n_permutations)
+    require_count("n_bootstraps", params.n_bootstraps)
+    if params.n_folds is not None:
+        require_count("n_folds", params.n_folds, 2)
+        if params.split == "batch":
+            raise ValueError("split='batch' makes one fold of each batch, so it takes no `n_folds`. Leave one out.")
+    for name in inputs.covariates:
+        independent_covariates(inputs.covariates[[name]], inputs.outcome.columns(), f"the outcome {params.outcome!r}")
+
+
+def _set_up(
+    cohort: Cohort, inputs: Inputs, estimator: Model, params: PredictParams, rng: np.random.Generator
+) -> tuple[Inputs, Problem]:
+    """Narrow the rows to those that can be predicted, and say how they are split and learned from."""
+    filter_values, choices = None, params.filter_choices or []
+    if params.filter_by is not None:
+        filter_values = row_values(cohort.adata, params.filter_by, params.layer).to_numpy(np.float64)
+        passing = filter_values[inputs.rows] >= min(choices, default=np.inf)
+        if not passing.any():
+            raise ValueError(f"No row has a {params.filter_by!r} of at least {choices}. Lower `filter_min`.")
+        inputs = inputs.take(np.flatnonzero(passing))
+
+    # A limit that the user sets drops rows. The default one only keeps them out of training.
+    learned_from = sample_rows(cohort, inputs, None, cast(RowsPerPatient, params.rows_per_patient), rng)
+    trainable = np.isin(np.arange(len(inputs.rows)), learned_from)
+    if params.rows_per_patient is not None:
+        inputs, trainable = inputs.take(learned_from), trainable[learned_from]
+
+    n_folds = params.n_folds
+    if n_folds is None and params.unit == "row" and params.split != "batch":
+        n_folds = min(_ROW_FOLDS, len(inputs.rows))
+    require_enough_patients(inputs, n_folds or 2)
+    problem = Problem(
+        model=estimator,
+        X=np.hstack([inputs.features.values, inputs.covariates.to_numpy(np.float64)]),
+        outcome=inputs.outcome,
+        placement=placement_of(cohort, inputs.rows, estimator, params.random_effects),
+        trainable=trainable,
+        n_folds=n_folds,
+        batch=batches_to_leave_out(cohort, inputs.rows) if params.split == "batch" else None,
+        row_filter=None if filter_values is None else RowFilter(filter_values[inputs.rows], choices),
+    )
+    return inputs, problem
+
+
+def _validate(
+    cohort: Cohort, selected: Inputs, estimator: Model, params: PredictParams, client: Client
+) -> tuple[PredictRecord, Pooled]:
+    """Cross-validate, score, and fit on everyone. Return the record, and the predictions of the table's rows."""
+    sampling, folding, permuting, resampling = np.random.default_rng(params.rng).spawn(4)
+    inputs, problem = _set_up(cohort, selected, estimator, params, sampling)
     warn_if_batch_decides(cohort, inputs)
 
-    repeats = problem.cross_validate(n_repeats, explain, folding, client)
+    repeats = problem.cross_validate(params.n_repeats, folding, client, explain=params.explain)
     results = [result for repeat in repeats for result in repeat]
-    pooled = pool(results, estimator.link, estimator.has_random_effects)
-    predictions = as_predictions(problem.outcome.y[pooled.rows], pooled.response, len(classes))
-    patients = inputs.patients.take(pooled.rows)
-    if left_out := [name for name in everyone if name not in patients.names]:
+    pooled = pool(results, problem.outcome, estimator.link, mixed=estimator.has_random_effects)
+    predicted = inputs.patients.take(pooled.rows)
+    if left_out := [name for name in selected.patients.names if name not in predicted.names]:
         warn(f"{len(left_out)} patients have no row left after the filter, and no prediction: {listing(left_out)}.")
 
-    metrics = score_predictions(
-        predictions, bool(classes), patients.codes, inputs.units[pooled.rows], n_bootstraps, resampling
-    )
-    if n_repeats > 1:
-        metrics["sd"] = metrics["metric"].map(_spread_of_repeats(problem, inputs, repeats)).astype(float)
-    parts, extra = explain_features(names, pooled, results), {"pvalue": np.nan}
-    if n_permutations:
-        parts |= _permutation_test(problem, len(classes), repeats[0], n_permutations, permuting, client)
-        extra["pvalue"] = float(permutation_pvalue(parts["statistic"]["value"], parts["permutations"]))
-    seed = int(folding.integers(2**30))
-    with serial_blas():
-        threshold = problem.choose_threshold(np.ones(len(inputs.rows), bool), seed)
-        trained = problem.passing(threshold) & problem.trainable
-        if isinstance(estimator, Bayesian):
-            parts["posterior"], diagnostics = _posterior(problem, trained, seed, names, keys, results)
-            extra |= diagnostics
-            if len(products := parts["posterior"].query("kind == 'interaction'")):
-                pairs = products[["feature_1", "feature_2"]].assign(importance=products["mean"].abs())
-                parts["interactions"] = pairs.sort_values("importance", ascending=False)
+    outcome = problem.outcome.take(pooled.rows)
+    metrics = score_predictions(pooled.predictions, outcome, predicted.codes, params.n_bootstraps, resampling)
+    if params.n_repeats > 1:
+        metrics["sd"] = metrics["metric"].map(spread_of_repeats(problem, inputs.patients.codes, repeats)).astype(float)
+    statistic, null, overall = None, None, {"pvalue": np.nan}
+    if params.n_permutations:
+        statistic, null = permutation_test(problem, repeats[0], params.n_permutations, permuting, client)
+        overall["pvalue"] = float(permutation_pvalue(statistic.value, null))
 
-    params = inputs.params | {
-        "model": model if isinstance(model, str) else type(model).__name__,
-        "link": estimator.link,
-        "random_effects": keys,
-        "split": split,
-        "n_folds": n_folds,
-        "n_repeats": n_repeats,
-        "n_permutations": n_permutations,
-        "n_bootstraps": n_bootstraps,
-        "filter_by": filter_by,
-        "filter_min": None if filter_by is None else threshold,
-    }
-    # A fitted model could be stored only as a pickle. Its inputs and seed give the same model again.
-    training = {
-        "model": name_of(estimator),
-        "settings": json.dumps(estimator.get_params(), default=np.ndarray.tolist) if name_of(estimator) else None,
-        "seed": seed,
-        "X": problem.X[trained],
-        "y": problem.outcome.y[trained],
-        **problem.at(trained),
-    }
-    entry = store.result(
-        "tl.predict",
-        params,
-        metrics=pd.concat([metrics, pd.DataFrame(extra.items(), columns=["metric", "value"])]),
-        inputs=pd.DataFrame(
-            {
-                "feature": names,
-                "logged": np.pad(inputs.features.logged, (0, inputs.covariates.shape[1])),
-                "is_covariate": np.arange(len(names)) >= len(inputs.features.names),
-            }
-        ),
+    training, threshold = training_of(problem, int(folding.integers(SEED_LIMIT)))
+    posterior = posterior_of(estimator, training, inputs.column_names, params.random_effects, results)
+    interactions = rank_interactions(inputs.column_names, results)
+    if posterior is not None:
+        overall |= posterior.diagnostics
+        interactions = posterior.interactions()
+
+    is_filtered = problem.row_filter is not None
+    record = PredictRecord(
+        params=replace(params, n_folds=problem.n_folds, filter_min=threshold if is_filtered else None),
+        is_probability=pooled.predictions.is_probability,
+        inputs=describe_inputs(inputs),
+        metrics=pd.concat([metrics, summarise(overall)]),
+        features=rank_features(inputs.column_names, pooled, results),
+        interactions=interactions,
+        statistic=statistic,
+        permutations=null,
         training=training,
         patients_left_out=left_out,
-        fold_thresholds=None if filter_by is None else [result.threshold for result in results],
-        **parts,
+        fold_thresholds=[result.threshold for result in results] if is_filtered else None,
+        posterior=None if posterior is None else posterior.table,
     )
-    obsm = per_row_slots(cohort.adata, key_added, inputs.rows[pooled.rows], predictions, pooled.columns, pooled.shap)
-    return store.write(data, table_key, copy=copy, obsm=obsm, uns={key_added: entry})
-
-
-def _estimator(model: Any, classes: list[str], names: list[str], random_slopes: Sequence[str]) -> Model:
-    estimator = build_model(model, classes)
-    if not len(random_slopes):
-        return estimator
-    if not isinstance(estimator, GPBoost):
-        raise ValueError("Only 'gpboost' and 'gpboost_spatial' take `random_slopes`.")
-    slopes = as_list(random_slopes)
-    return estimator.set_params(random_slopes=[position(name, names, "the features") for name in slopes])
-
-
-def _batches(cohort: Cohort, inputs: Inputs) -> Array:
-    batches = None if cohort.design.batch_key is None else grouping(cohort, cohort.design.batch_key, inputs.rows)
-    if batches is None or len(batches.names) < 2:
-        raise ValueError("split='batch' needs two or more batches. Declare them with nl.pp.setup(..., batch_key=...).")
-    return batches.codes
-
-
-def _held_out(problem: Problem, results: list[FoldResult], n_classes: int) -> tuple[Array, Predictions]:
-    """Return the rows that one round of folds predicted, and their predictions."""
-    rows, response, *_ = pool([result._replace(explanation=None) for result in results], "identity", False)
-    return rows, as_predictions(problem.outcome.y[rows], response, n_classes)
-
-
-def _spread_of_repeats(problem: Problem, inputs: Inputs, repeats: list[list[FoldResult]]) -> pd.Series:
-    tables = []
-    for results in repeats:
-        rows, predictions = _held_out(problem, results, len(inputs.outcome.classes))
-        patient = inputs.patients.codes[rows]
-        tables.append(
-            score_predictions(predictions, problem.outcome.has_classes, patient, patient, 0, np.random.default_rng(0))
-        )
-    return pd.concat(tables).groupby("metric")["value"].std()
-
-
-def _permutation_test(
-    problem: Problem,
-    n_classes: int,
-    observed: list[FoldResult],
-    n_permutations: int,
-    rng: np.random.Generator,
-    client: Client,
-) -> dict[str, Any]:
-    """Compare one cross-validation with as many on permuted outcomes, each with folds stratified on its own."""
-    warn_if_underpowered(problem.outcome)
-
-    def statistic(version: Problem, results: list[FoldResult]) -> tuple[str, float]:
-        rows, predictions = _held_out(version, results, n_classes)
-        return null_statistic(predictions, version.outcome.patient[rows], problem.outcome.is_patients)
-
-    def permute(rng: np.random.Generator) -> float:
-        version = problem.shuffled(rng)
-        folds = version.folds(rng)
-        if not all(version.can_learn(fold.train) for fold in folds):
-            return np.nan  # counts against the real outcome
-        return statistic(version, [result for fold in folds if (result := version.run_fold(fold, False))])[1]
-
-    name, value = statistic(problem, observed)
-    null = run(permute, rng.spawn(n_permutations), "Permutations", client, holds_gil=problem.model.holds_gil)
-    return {"statistic": {"name": name, "value": value}, "permutations": np.array(null)}
-
-
-def _posterior(
-    problem: Problem, rows: Array, seed: int, names: list[str], keys: list[str], results: list[FoldResult]
-) -> tuple[pd.DataFrame, dict[str, float]]:
-    """Fit on all patients, with at least four chains, and report how well the sampling went."""
-    model: Any = problem.fit(rows, seed, n_chains=max(4, problem.model.get_params()["n_chains"]))
-    table = model.summary(names, keys)
-    diagnostics = {
-        "max_r_hat": table["r_hat"].max(),
-        "min_ess": table["ess"].min(),
-        "divergences": model.n_divergences_,
-        "fold_divergences": sum(result.n_divergences for result in results),
-    }
-    # BART's chains settle on different trees, however long they run, so only the terms that are read off count here.
-    if (r_hat := table.query("kind != 'spread'")["r_hat"].max()) > _MAX_R_HAT:
-        warn(
-            f"The chains disagree (R-hat {r_hat:.2f}), so the posterior intervals are unreliable. "
-            f"Pass model=nl.models.{type(model).__name__}(n_warmup=..., n_draws=...) with more of both."
-        )
-    return table, diagnostics
+    return record, pooled._replace(rows=inputs.rows[pooled.rows])

@@ -7,15 +7,17 @@ import numpy as np
 import pandas as pd
 
 from nichelink._data.cohort import Cohort
-from nichelink._data.factors import Factor
-from nichelink._data.niches import Neighborhood, describe_clusters, label_shares, nearest_centroids, rcn_names
+from nichelink._data.niches import FittedRcns, Neighborhood, describe_clusters, label_shares, nearest_centroids
+from nichelink._data.rcn_fits import FIT_SUFFIX, fit_of, rcn_names
 from nichelink._data.regions import describe_regions
-from nichelink._results import store
 from nichelink._results.keys import check_key
+from nichelink._results.tissue import RcnParams, RcnRecord
+from nichelink._results.writing import Edits, write
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source
 from nichelink._slides.summaries import with_features
 from nichelink._stats import kmeans
+from nichelink._stats.resampling import as_seed
 from nichelink._utils.checks import require_count, require_positive
 from nichelink._utils.groups import cross_counts
 from nichelink._utils.parallel import Client, serial_blas
@@ -23,16 +25,17 @@ from nichelink._utils.types import Array, Data, Seed
 
 
 class _Sample(NamedTuple):
-    ticket: Array
+    number: Array
+    """Each cell's random number, which orders the sample alike however the cohort is cut."""
     shares: Array
     patient: Array
 
 
 def _sample(cohort: Cohort, counts: Array, chance: float, seed: int) -> _Sample:
-    tickets = cohort.tickets(seed)
-    rows = np.flatnonzero(tickets < chance)
+    numbers = cohort.random_numbers(seed)
+    rows = np.flatnonzero(numbers < chance)
     return _Sample(
-        tickets[rows], label_shares(counts[rows]), np.array(cohort.patients.names, object)[cohort.patients.codes[rows]]
+        numbers[rows], label_shares(counts[rows]), np.array(cohort.patients.names, object)[cohort.patients.codes[rows]]
     )
 
 
@@ -109,6 +112,7 @@ def rcn(
     Returns
     -------
     Writes ``obs[key_added]``, in which RCN1 is the largest, and the centroids to ``uns[key_added]``.
+    ``obs[f"{key_added}_fit"]`` keeps each cell's number and fit, so you can rename or merge the RCNs.
     For a list of stores, returns a table of each image's RCN shares that holds that ``uns`` entry.
 
     Examples
@@ -117,13 +121,14 @@ def rcn(
     >>> nl.get.rcn(cells)["mostly"].tolist()
     ['Tumor', 'Fibroblast', 'Tumor', 'B']
     """
-    check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added, RcnRecord, [cluster_key, within])
     require_positive("radius", radius)
     require_count("n_clusters", 1 if n_clusters is None else n_clusters, 1)
     require_count("max_clusters", max_clusters, 3)
     require_count("n_bootstraps", n_bootstraps)
     slides = Slides(data, table_key, client, cluster_key, states)
-    rng = np.random.default_rng(rng)
+    seed = as_seed(rng)
+    rng = np.random.default_rng(seed)
     neighborhood = Neighborhood(slides.labeling, radius, connectivity_key, within)
     # One table's counts are kept for the second pass. Those of many slides would not fit, and are made again.
     kept = neighborhood.counts(slides.cohort) if slides.cohort is not None and client is None else None
@@ -131,8 +136,8 @@ def rcn(
 
     draw = partial(_sample, chance=kmeans.SAMPLE_SIZE / slides.n_cells, seed=int(rng.integers(2**63)))
     samples = slides.map(lambda cohort: draw(cohort, counts(cohort)), "Sampling neighbourhoods")
-    ticket, shares, patient = map(np.concatenate, zip(*samples, strict=True))
-    order = np.argsort(ticket)
+    number, shares, patient = map(np.concatenate, zip(*samples, strict=True))
+    order = np.argsort(number)
     shares, patient = shares[order], pd.factorize(patient[order])[0]
 
     n_distinct = len(np.unique(kmeans.search_rows(shares, n_clusters or max_clusters), axis=0))
@@ -151,30 +156,33 @@ def rcn(
     sizes = np.vstack([each.sizes for each in assigned])
     by_size = np.argsort(-sizes.sum(axis=0), kind="stable")
     names, sizes = rcn_names(len(centroids)), sizes[:, by_size]
-    params = {
-        "cluster_key": cluster_key,
-        "radius": radius,
-        "n_clusters": len(names),
-        "connectivity_key": connectivity_key,
-        "within": within,
-    }
-    entry = store.result(
-        "tl.rcn",
-        params,
+    params = RcnParams(
+        **vars(slides.label_params()),
+        radius=radius,
+        n_clusters=len(names),
+        max_clusters=None if n_clusters else max_clusters,
+        n_bootstraps=n_bootstraps,
+        connectivity_key=connectivity_key,
+        within=within,
+        rng=seed,
+    )
+    patients = [name for each in assigned for name in each.patients]
+    record = RcnRecord(
+        params=params,
         labels=slides.labeling.names,
         centroids=centroids[by_size],
         inertia=sum(each.inertia for each in assigned),
         elbow=curve,
         stability=agreement,
-        clusters=describe_clusters(pd.DataFrame(sizes, [name for each in assigned for name in each.patients], names)),
+        clusters=describe_clusters(pd.DataFrame(sizes, patients, names)),
     )
     if not in_memory:
         table, order = slides.region_table([each.images for each in assigned], None)
         table = with_features(table, (sizes / sizes.sum(axis=1, keepdims=True))[order], pd.DataFrame(index=names))
-        return store.write(table, None, copy=True, uns={key_added: entry})
+        fits = Edits(obs={key_added + FIT_SUFFIX: pd.Categorical([fit_of(record)] * table.n_obs)})
+        return write(table, None, key_added, record, copy=True, edits=fits)
     codes = np.empty(slides.n_cells, np.int16)
     for rows, each in zip(slides.rows, assigned, strict=True):
         codes[rows] = np.argsort(by_size)[each.codes]
-    return store.write(
-        data, table_key, copy=copy, obs={key_added: Factor(codes, names).categorical()}, uns={key_added: entry}
-    )
+    obs = FittedRcns(record, names).columns(key_added, codes)
+    return write(data, table_key, key_added, record, copy=copy, obs=obs)

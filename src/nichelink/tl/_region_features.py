@@ -10,22 +10,35 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from nichelink._data.calls import CALLS, marker_columns, phenotypic_markers, read_calls
+from nichelink._data.calls import CALLS, marker_columns, read_calls
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.factors import Factor, Labels, factor, split_names
+from nichelink._data.feature_names import describe_family
 from nichelink._data.labeling import Labeling
-from nichelink._data.niches import Neighborhood, nearest_centroids, rcn_names
-from nichelink._results import store
+from nichelink._data.niches import FittedRcns
+from nichelink._data.rcn_fits import FIT_SUFFIX, fit_of
 from nichelink._results.frames import as_categorical
-from nichelink._slides.joining import merge_orders
+from nichelink._results.preparation import TileRecord
+from nichelink._results.reading import find
+from nichelink._results.record import encode
+from nichelink._results.tables import table_of
+from nichelink._results.tissue import RegionFeaturesParams, RegionFeaturesRecord
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source
 from nichelink._slides.summaries import Summary, with_features
 from nichelink._spatial.edges import CORRECTIONS, Correction
 from nichelink._spatial.families import CLUSTER_SCORE_RADII, FAMILIES, Null
 from nichelink._spatial.sums import RegionSums, tissue_areas
-from nichelink._utils.checks import as_list, as_radii, require_choice, require_key, require_positive, require_room
+from nichelink._utils.checks import (
+    as_list,
+    as_list_or_none,
+    as_radii,
+    require_choice,
+    require_key,
+    require_positive,
+    require_room,
+)
 from nichelink._utils.groups import indicator
 from nichelink._utils.names import unique_names
 from nichelink._utils.parallel import Client
@@ -45,9 +58,9 @@ def region_features(
     compartment_key: str | None = None,
     correction: Correction = "isotropic",
     null: Null = "random_labels",
-    markers: Sequence[str] | None = None,
+    markers: str | Sequence[str] | None = None,
     rcn_key: str = "rcn",
-    obs_keys: Sequence[str] | None = None,
+    obs_keys: str | Sequence[str] | None = None,
     tile_size: float | None = None,
     states: "Data | None" = None,
     rcn: "Data | None" = None,
@@ -117,34 +130,18 @@ def region_features(
         if by not in (None, "tile"):
             raise ValueError("Regions come from either `by` or `tile_size`. Pass only one of them.")
     slides = Slides(data, table_key, client, cluster_key, states)
-    fitted_rcn = None if rcn is None else store.read(rcn, None, rcn_key, "tl.rcn")
-    if families is None or (isinstance(families, str) and families == "all"):
-        held = slides.map(lambda cohort: (rcn_key in cohort.adata.obs, CALLS in cohort.adata.layers), "Checking slides")
-        has_rcn, has_calls = np.all(held, axis=0)
-        possible = {"rcn": rcn is not None or has_rcn, "subpopulation": has_calls}
-        chosen = [name for name in (_DEFAULT_FAMILIES if families is None else FAMILIES) if possible.get(name, True)]
-    else:
-        chosen = list(dict.fromkeys(as_list(families)))
-    for name in chosen or [""]:
-        require_key(name, FAMILIES, "the feature families")
+    fitted = None if rcn is None else FittedRcns.of(table_of(rcn, None), rcn_key)
+    chosen = _choose_families(slides, families, rcn_key, has_fit=fitted is not None)
 
-    def levels(key: str) -> list[str]:
-        return merge_orders(slides.map(lambda cohort: factor(column(cohort.adata, key)).names, "Checking slides"))
-
-    compartments = None if compartment_key is None else (compartment_key, levels(compartment_key))
+    compartments = None if compartment_key is None else (compartment_key, slides.levels(compartment_key))
     names = {"cluster": slides.labeling.names}
     if compartments is not None:
         names["cluster"] = split_names(names["cluster"], compartments[1])
     if "rcn" in chosen:
-        names["rcn"] = levels(rcn_key) if fitted_rcn is None else rcn_names(len(fitted_rcn["centroids"]))
+        names["rcn"] = slides.levels(rcn_key) if fitted is None else list(dict.fromkeys(fitted.names))
     if "subpopulation" in chosen:
-        found = [markers] if markers else slides.map(lambda cohort: phenotypic_markers(cohort.adata), "Checking slides")
-        names["marker"] = merge_orders([list(each) for each in found])
-    most = sum(len(names[FAMILIES[name].labels]) ** (1 + (FAMILIES[name].axes != "label")) for name in chosen) * len(
-        radii
-    )
-    require_room(_BYTES_PER_NAME * most, "The feature table", "Use fewer labels, radii or families")
-    var = pd.concat([_describe(name, names[FAMILIES[name].labels], radii) for name in chosen], ignore_index=True)
+        names["marker"] = as_list_or_none(markers) or slides.called_markers()
+    var = _describe_features(chosen, names, radii)
 
     with_radii = [name for name in chosen if FAMILIES[name].axes == "pair and radius"]
     windowed = [name for name in chosen if FAMILIES[name].needs == "window"]
@@ -165,50 +162,70 @@ def region_features(
             area="density" in chosen,
             names=names,
             rcn_key=rcn_key,
-            fitted_rcn=fitted_rcn,
+            fitted=fitted,
             labeling=slides.labeling,
         ),
-        obs_keys=obs_keys,
+        obs_keys=as_list_or_none(obs_keys),
     )
     table, (X,) = summary.run(slides)
     var.index = pd.Index(unique_names(var.pop("name")))
     var = var.assign(**{key: as_categorical(var[key]) for key in ("family", "center", "neighbor")})
-    params = {
-        "cluster_key": cluster_key,
-        "by": by,
-        "families": chosen,
-        "radii": radii,
-        "correction": correction,
-        "null": null,
-        "compartment_key": compartment_key,
-        "tile_size": tile_size,
-    }
-    table.uns["region_features"] = store.result("tl.region_features", params)
+    applied_fit = fit_of(fitted.record) if fitted is not None and "rcn" in chosen else None
+    if applied_fit is not None:
+        table.obs[rcn_key + FIT_SUFFIX] = pd.Categorical([applied_fit] * table.n_obs)
+    params = RegionFeaturesParams(
+        **vars(slides.label_params()),
+        by=by,
+        families=chosen,
+        radii=radii,
+        compartment_key=compartment_key,
+        correction=correction,
+        null=null,
+        markers=names.get("marker"),
+        rcn_key=rcn_key if "rcn" in chosen else None,
+        obs_keys=as_list_or_none(obs_keys),
+        tile_size=tile_size or _size_of_tiles(slides, by),
+        rcn=applied_fit,
+    )
+    table.uns["region_features"] = encode(RegionFeaturesRecord(params=params, design=slides.design))
     if slides.cohort is not None:
         table.uns |= slides.cohort.colors_of(table.obs)
     return with_features(table, X, var)
 
 
-def _describe(family: str, labels: list[str], radii: Array) -> pd.DataFrame:
-    """List a family's features, in the order of its flattened array."""
-    _, title, axes, kind, _, symmetric = FAMILIES[family]
-    text = np.array([f"{label}+" if kind == "marker" else label for label in labels], object)
-    shape = (len(labels), 1 if axes == "label" else len(labels), len(radii) if axes == "pair and radius" else 1)
-    a, b, r = np.indices(shape).reshape(3, -1)
-    table = pd.DataFrame({"family": family, "center": np.array(labels, object)[a], "neighbor": None, "radius": np.nan})
-    name = text[a] + f": {title}"
-    if axes != "label":
-        table["neighbor"] = np.array(labels, object)[b]
-        name = (
-            text[b] + " among " + text[a] if kind == "marker" else text[a] + (" ↔ " if symmetric else " → ") + text[b]
-        ) + f": {title}"
-    if axes == "pair and radius":
-        table["radius"] = radii[r]
-        name += np.array([f" ({radius:g} µm)" for radius in radii], object)[r]
-    table = table.assign(
-        name=name, is_count=family == "count", is_log2=family == "enrichment", is_mirror=symmetric & (a > b)
-    )
-    return table[a != b] if kind == "marker" else table
+def _choose_families(slides: Slides, families: Sequence[str] | None, rcn_key: str, *, has_fit: bool) -> list[str]:
+    """Return the families that were named, or else the default ones or all, as far as the cells allow."""
+    if families is not None and as_list(families) != ["all"]:
+        named = list(dict.fromkeys(as_list(families)))
+        for name in named or [""]:
+            require_key(name, FAMILIES, "the feature families")
+        return named
+    held = slides.map(lambda cohort: (rcn_key in cohort.adata.obs, CALLS in cohort.adata.layers), "Checking slides")
+    has_rcn, has_calls = np.all(held, axis=0)
+    possible = {"rcn": has_fit or has_rcn, "subpopulation": has_calls}
+    wanted = _DEFAULT_FAMILIES if families is None else FAMILIES
+    return [name for name in wanted if possible.get(name, True)]
+
+
+def _describe_features(chosen: list[str], names: dict[str, list[str]], radii: Array) -> pd.DataFrame:
+    """List the features, once it is clear that there is room for their names."""
+    most = 0
+    for family in map(FAMILIES.__getitem__, chosen):
+        n_labels = len(names[family.labels])
+        most += len(radii) * (n_labels if family.axes == "label" else n_labels**2)
+    require_room(_BYTES_PER_NAME * most, "The feature table", "Use fewer labels, radii or families")
+    return pd.concat([describe_family(name, names[FAMILIES[name].labels], radii) for name in chosen], ignore_index=True)
+
+
+def _size_of_tiles(slides: Slides, by: str | None) -> float | None:
+    """Return the side of the regions, if `pp.tile` cut them all alike."""
+
+    def size(cohort: Cohort) -> float | None:
+        tiling = find(cohort.adata, by, TileRecord)
+        return None if tiling is None else tiling.params.size
+
+    sizes = set() if by is None else set(slides.map(size, "Checking slides"))
+    return sizes.pop() if len(sizes) == 1 else None
 
 
 def _features(sums: RegionSums, chosen: list[str], radii: Array, null: Null) -> list[Array]:
@@ -238,7 +255,7 @@ def _per_cell(
     area: bool,
     names: dict[str, list[str]],
     rcn_key: str,
-    fitted_rcn: dict[str, Any] | None,
+    fitted: FittedRcns | None,
     labeling: Labeling,
 ) -> dict[str, Any]:
     values: dict[str, Any] = {}
@@ -247,11 +264,9 @@ def _per_cell(
     if "marker" in names:
         values["marker"] = sparse.csr_array(read_calls(cohort.adata, marker_columns(cohort.adata, names["marker"])))
     if "rcn" in names:
-        if fitted_rcn is None:
+        if fitted is None:
             codes = _in_levels(cohort, rcn_key, names["rcn"]).codes
         else:
-            codes = nearest_centroids(
-                Neighborhood.stored(fitted_rcn, labeling).counts(cohort), fitted_rcn["centroids"]
-            )[0]
+            codes = fitted.named(fitted.assign(cohort, labeling.cluster_key, labeling.states)).codes
         values["rcn"] = indicator(codes, len(names["rcn"]))
     return values

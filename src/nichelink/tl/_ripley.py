@@ -2,8 +2,8 @@
 
 from numpy.typing import ArrayLike
 
-from nichelink._results import store
 from nichelink._results.keys import check_key
+from nichelink._results.tissue import RipleyParams, RipleyRecord
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source
 from nichelink._slides.summaries import Summary, store_summary
@@ -65,7 +65,7 @@ def ripley(
     >>> len(nl.get.ripley(cells, center="CD8 T", neighbor="Tumor"))
     800
     """
-    check_key(data, table_key, key_added)
+    check_key(data, table_key, key_added, RipleyRecord, [cluster_key, by])
     radii = as_radii(radii)
     correction = correction or "none"
     require_choice("correction", correction, CORRECTIONS)
@@ -84,6 +84,6 @@ def ripley(
         obs_keys=None if slides.cohort is None else [],
     )
     table, (k, k_null) = summary.run(slides)
-    params = {"cluster_key": cluster_key, "radii": radii, "by": by, "correction": correction}
-    entry = store.result("tl.ripley", params, regions=list(table.obs_names), labels=names, K=k, K_null=k_null)
-    return store_summary(data, slides, table, table_key, copy, uns={key_added: entry})
+    params = RipleyParams(**vars(slides.label_params()), radii=radii, by=by, correction=correction)
+    record = RipleyRecord(params=params, regions=list(table.obs_names), labels=names, K=k, K_null=k_null)
+    return store_summary(data, table_key, key_added, record, table, copy=copy)

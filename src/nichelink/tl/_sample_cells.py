@@ -1,7 +1,8 @@
 """Draw cells, with their neighbourhoods, from a cohort too large to model whole."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,14 +11,19 @@ from numpy.typing import ArrayLike
 
 from nichelink._data.calls import marker_columns
 from nichelink._data.cohort import Cohort
-from nichelink._data.columns import column, dense, matrix
+from nichelink._data.columns import dense, matrix, plain_column
+from nichelink._data.labeling import Labeling
 from nichelink._data.neighbors import describe_counts, neighbor_counts
+from nichelink._data.rcn_fits import FIT_SUFFIX, keys_with_fits
 from nichelink._results.design import STUDY_KEY
 from nichelink._results.frames import frame
+from nichelink._results.tissue import NeighborhoodsParams, SampleParams, SampleRecord
+from nichelink._results.writing import write
 from nichelink._slides.joining import concat_rows
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source
-from nichelink._utils.checks import as_list, as_radii, require_count, require_key
+from nichelink._stats.resampling import as_seed
+from nichelink._utils.checks import as_list, as_list_or_none, as_radii, require_count, require_key
 from nichelink._utils.groups import Groups, group_rows
 from nichelink._utils.parallel import Client
 from nichelink._utils.types import Array, Data, Seed
@@ -30,8 +36,8 @@ def sample_cells(
     radii: ArrayLike,
     n_per_image: int = 1000,
     centers: str | Sequence[str] | None = None,
-    markers: Sequence[str] = (),
-    obs_keys: Sequence[str] | None = None,
+    markers: str | Sequence[str] = (),
+    obs_keys: str | Sequence[str] | None = None,
     states: "Data | None" = None,
     client: Client = None,
     rng: Seed = 0,
@@ -74,46 +80,67 @@ def sample_cells(
     >>> drawn.obsm["neighborhoods"].shape
     (4000, 7)
     """
-    radii, markers = as_radii(radii), as_list(markers)
     require_count("n_per_image", n_per_image, 1)
     slides = Slides(data, table_key, client, cluster_key, states)
-    labeling, seed = slides.labeling, int(np.random.default_rng(rng).integers(2**63))
-    centers = as_list(() if centers is None else centers)
-    for label in centers:
-        require_key(label, labeling.names, f"the labels of {cluster_key!r}")
-    entry = describe_counts(cluster_key, radii, labeling.names)
-
-    def draw(cohort: Cohort) -> tuple[pd.DataFrame, list[np.ndarray]]:
-        members = labeling.of(cohort).members
-        image, names = cohort.images
-        if centers:
-            image = np.where(members @ np.isin(labeling.names, centers).astype(np.int32), image, -1)
-        rows = _lowest_tickets(cohort.tickets(seed), group_rows(image, len(names)), n_per_image)
-        adata = cohort.adata
-        keys = adata.obs.columns if obs_keys is None else dict.fromkeys([*cohort.design.columns(), *obs_keys])
-        obs = pd.DataFrame({key: column(adata, key).iloc[rows].array for key in keys}, index=range(len(rows)))
-        X = dense(matrix(adata, None)[rows][:, marker_columns(adata, markers)]) if markers else np.empty((len(rows), 0))
-        counts = neighbor_counts(cohort, members, radii, None)[rows]
-        return obs, [X, cohort.coordinates[rows], counts.reshape(len(rows), len(entry["features"]))]
-
-    tables, arrays = zip(*slides.map(draw, "Drawing cells"), strict=True)
-    obs = concat_rows(tables).rename(index=str)
-    X, position, counts = map(np.concatenate, zip(*arrays, strict=True))
-    design = replace(slides.design, microns_per_unit=1.0, spatial_key="spatial", coordinate_system=None)
-    return AnnData(
-        X,
-        obs=obs,
-        var=pd.DataFrame(index=pd.Index(markers, dtype=object)),
-        obsm={
-            "spatial": position,
-            "neighborhoods": frame(counts, list(entry["features"]["feature"]), obs.index),
-        },
-        uns={STUDY_KEY: design.record(), "neighborhoods": entry},
+    params = SampleParams(
+        **vars(slides.label_params()),
+        radii=as_radii(radii),
+        n_per_image=n_per_image,
+        centers=as_list_or_none(centers) or [],
+        markers=as_list(markers),
+        obs_keys=as_list_or_none(obs_keys),
+        rng=as_seed(rng),
     )
+    labeling = slides.labeling
+    for label in params.centers:
+        require_key(label, labeling.names, f"the labels of {cluster_key!r}")
+    counted = describe_counts(NeighborhoodsParams(cluster_key=cluster_key, radii=params.radii), labeling.names)
+
+    pieces = slides.map(partial(_draw, labeling=labeling, params=params), "Drawing cells")
+    obs = concat_rows([piece.obs for piece in pieces]).rename(index=str)
+    drawn = AnnData(
+        np.concatenate([piece.X for piece in pieces]),
+        obs=obs,
+        var=pd.DataFrame(index=pd.Index(params.markers, dtype=object)),
+        obsm={"spatial": np.concatenate([piece.coordinates for piece in pieces])},
+        uns={STUDY_KEY: slides.design.in_microns().record()},
+    )
+    counts = frame(np.concatenate([piece.counts for piece in pieces]), list(counted.features["feature"]), obs.index)
+    write(drawn, None, "neighborhoods", counted, copy=False, obsm={"neighborhoods": counts})
+    write(drawn, None, "sample_cells", SampleRecord(params=params, design=slides.design), copy=False)
+    return drawn
 
 
-def _lowest_tickets(tickets: Array, images: Groups, n: int) -> Array:
-    """Return the rows, in order, that hold each image's `n` lowest tickets."""
+class _Drawn(NamedTuple):
+    obs: pd.DataFrame
+    X: Array
+    coordinates: Array
+    counts: Array
+
+
+def _draw(cohort: Cohort, labeling: Labeling, params: SampleParams) -> _Drawn:
+    adata = cohort.adata
+    members = labeling.of(cohort).members
+    image, images = cohort.images
+    if params.centers:
+        is_center = members @ np.isin(labeling.names, params.centers).astype(np.int32) > 0
+        image = np.where(is_center, image, -1)
+    seed = int(np.random.default_rng(params.rng).integers(2**63))
+    rows = _lowest_per_image(cohort.random_numbers(seed), group_rows(image, len(images)), params.n_per_image)
+
+    keys = list(adata.obs.columns)
+    if params.obs_keys is not None:
+        keys = [*cohort.design.columns(), *params.obs_keys, *(key + FIT_SUFFIX for key in keys_with_fits(adata))]
+    obs = pd.DataFrame({key: plain_column(adata, key).iloc[rows].array for key in keys}, index=range(len(rows)))
+    X = np.empty((len(rows), 0))
+    if params.markers:
+        X = dense(matrix(adata, None)[rows][:, marker_columns(adata, params.markers)])
+    counts = neighbor_counts(cohort, members, params.radii, None)[rows]
+    return _Drawn(obs, X, cohort.coordinates[rows], counts.reshape(len(rows), len(params.radii) * len(labeling.names)))
+
+
+def _lowest_per_image(numbers: Array, images: Groups, n: int) -> Array:
+    """Return the rows, in order, that hold each image's `n` lowest numbers."""
     by_image = np.split(images.rows, images.offsets[1:-1])
-    drawn = [rows[np.argpartition(tickets[rows], n)[:n]] if len(rows) > n else rows for rows in by_image]
+    drawn = [rows[np.argpartition(numbers[rows], n)[:n]] if len(rows) > n else rows for rows in by_image]
     return np.sort(np.concatenate(drawn))

@@ -10,10 +10,12 @@ from scipy import stats
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.covariates import independent_covariates, read_covariates
-from nichelink._data.features import name_features, read_features
+from nichelink._data.features import name_features
+from nichelink._data.inputs import Selection
 from nichelink._data.masks import drop_missing, select_rows
-from nichelink._results import store
 from nichelink._results.keys import check_key
+from nichelink._results.tests import SurvivalParams, SurvivalRecord
+from nichelink._results.writing import write
 from nichelink._stats.comparison import Adjustment, adjust
 from nichelink._stats.scaling import Scaling
 from nichelink._stats.survival import CoxFits, fit_cox
@@ -99,11 +101,19 @@ def survival(
     True
     """
     cohort = Cohort(data, table_key)
-    check_key(data, table_key, key_added)
+    selection = Selection(
+        layer=layer,
+        use_rep=use_rep,
+        mask_obs=mask_obs,
+        mask_var=mask_var,
+        transform=transform,
+        unit=unit,
+        covariates=covariates,
+    )
+    check_key(data, table_key, key_added, SurvivalRecord, [time_key, event_key, *selection.named_entries()])
     require_choice("adjustment", adjustment, get_args(Adjustment))
-    require_choice("unit", unit, ("patient", "row"))
     adata, covariates = cohort.adata, as_list(covariates)
-    rows = select_rows(adata, mask_obs)
+    rows = selected = select_rows(adata, mask_obs)
     for key in (time_key, event_key):
         rows = rows[drop_missing(column(adata, key).iloc[rows], key)]
     rows, adjust_for = read_covariates(adata, rows, covariates)
@@ -115,9 +125,9 @@ def survival(
             raise ValueError(
                 f"{key!r} differs within the patients {listing(differs.index[differs])}. Give each patient one value."
             )
-    features = read_features(adata, rows, layer, use_rep, mask_var, transform)
+    features = selection.features(adata, rows)
 
-    units = np.arange(len(rows)) if unit == "row" else patients.codes
+    units = selection.units(patients)
     first = first_rows(units, int(units.max()) + 1)
     time, event, means = time[first], event[first], group_means(features.values, units, len(first))
     adjust_for = pd.DataFrame(
@@ -128,18 +138,15 @@ def survival(
     table = name_features(_fit(time, event, means, Scaling.of(Z).apply(Z)), features)
     table = table.assign(contrast="per SD", padj=adjust(table["pvalue"].to_numpy(), adjustment))
 
-    params = {
-        "time_key": time_key,
-        "event_key": event_key,
-        "covariates": covariates,
-        "adjustment": adjustment,
-        "layer": layer,
-        "use_rep": use_rep,
-        "unit": unit,
-    }
+    params = SurvivalParams(
+        **vars(selection.params(adata, len(selected), len(features.names))),
+        time_key=time_key,
+        event_key=event_key,
+        adjustment=adjustment,
+    )
     follow_up = pd.DataFrame({"patient": patients.categorical()[first], "time": time, "event": event})
-    entry = store.result("tl.survival", params, tests=table, patients=follow_up, means=means)
-    return store.write(data, table_key, copy=copy, uns={key_added: entry})
+    record = SurvivalRecord(params=params, tests=table, patients=follow_up, means=means)
+    return write(data, table_key, key_added, record, copy=copy)
 
 
 def _times(values: pd.Series) -> Array:

@@ -1,8 +1,7 @@
 """Apply what was fitted on one cohort to another."""
 
-import json
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import fields, replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,30 +10,48 @@ from anndata import AnnData
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import row_values
 from nichelink._data.factors import factor
-from nichelink._data.inputs import reread_inputs
-from nichelink._data.masks import MISSING_TEXT, select_rows
-from nichelink._data.niches import describe_clusters, transfer_rcn
+from nichelink._data.masks import describe_mask, select_rows
+from nichelink._data.model_inputs import as_in_training, feature_shift, reread_inputs
+from nichelink._data.niches import FittedRcns, describe_clusters
+from nichelink._data.rcn_fits import rcn_names
 from nichelink._data.states import States
-from nichelink._fitting.catalog import build_model
-from nichelink._fitting.choice import groups_and_places
-from nichelink._fitting.cross_validation import predict_rows
+from nichelink._fitting.comparability import Side, require_known_levels, require_new_patients, require_same_meaning
+from nichelink._fitting.cross_validation import FoldResult
+from nichelink._fitting.final_model import fit_again
+from nichelink._fitting.groupings import placement_of
 from nichelink._fitting.predictions import (
     INTERVAL_RESAMPLES,
-    as_predictions,
-    explain_features,
-    per_row_slots,
+    Pooled,
     pool,
+    prediction_tables,
+    rank_features,
+    rank_interactions,
     score_predictions,
 )
-from nichelink._results import store
 from nichelink._results.keys import check_key
-from nichelink._results.tables import table_of
+from nichelink._results.models import (
+    ModelParams,
+    OplsRecord,
+    PredictParams,
+    PredictRecord,
+    TransferParams,
+    TransferRecord,
+)
+from nichelink._results.preparation import StatesRecord
+from nichelink._results.reading import find, read
+from nichelink._results.tissue import RcnRecord
+from nichelink._results.writing import write
 from nichelink._stats.metrics import Predictions
-from nichelink._utils.checks import listing
+from nichelink._stats.outcomes import Outcome, outcome_of
+from nichelink._stats.resampling import as_seed
+from nichelink._utils.checks import listing, require_key, warn
 from nichelink._utils.groups import cross_counts
-from nichelink._utils.parallel import serial_blas
+from nichelink._utils.missing import is_missing
+from nichelink._utils.names import without_decimal
 from nichelink._utils.types import Array, Data, Mask, Seed
-from nichelink.models._base import Model
+
+_LARGE_SHIFT = 1.0
+"""In SDs of the training rows."""
 
 
 def transfer(
@@ -54,6 +71,7 @@ def transfer(
 
     Labels and features are matched by name. Cell states are taken from the source, and applied to this cohort's calls.
     A model from :func:`~nichelink.tl.predict` is rebuilt from the training rows and the seed stored with it.
+    A model is refused its own training patients, and features on another scale, of other RCNs or of other regions.
 
     Parameters
     ----------
@@ -81,7 +99,8 @@ def transfer(
     Returns
     -------
     For RCNs, writes ``obs[key_added]``. For a model, writes a result that :func:`~nichelink.get.predictions` reads
-    and, if this cohort has the outcome, :func:`~nichelink.get.metrics` too.
+    and, if this cohort has the outcome, :func:`~nichelink.get.metrics` too. :func:`~nichelink.get.shift` tells how far
+    its features lie from those of the source.
 
     Examples
     --------
@@ -90,84 +109,134 @@ def transfer(
     >>> list(other.obs["rcn"].cat.categories)
     ['RCN1', 'RCN2', 'RCN3', 'RCN4']
     """
-    cohort, key_added = Cohort(data, table_key), key_added or key
-    check_key(data, table_key, key_added)
-    entry = store.read(source, source_table_key, key, "tl.rcn", "tl.opls", "tl.predict")
-    source_table = table_of(source, source_table_key)
-    if entry["tool"] == "tl.rcn":
-        slots = _transfer_rcn(cohort, source_table, entry, key_added)
-    else:
-        slots = _transfer_model(cohort, entry, key_added, mask_obs, model, np.random.default_rng(rng))
-    return store.write(data, table_key, copy=copy, **slots)
+    cohort = Cohort(data, table_key)
+    key_added = key_added or key
+    record = read(source, source_table_key, key, RcnRecord, OplsRecord, PredictRecord)
+    source_cohort = Cohort(source, source_table_key)
+    reads = [mask_obs, key if source_cohort.adata is cohort.adata else None]
+    takes_own_model = isinstance(record, PredictRecord) and record.training.model is None
+    if model is not None and not takes_own_model:
+        raise ValueError(f"`model` is for a result of your own estimator, and {key!r} is none. Leave it out.")
+
+    if isinstance(record, RcnRecord):
+        if mask_obs is not None:
+            raise ValueError("Every cell gets an RCN, so `mask_obs` has no use here. Leave it out.")
+        check_key(data, table_key, key_added, RcnRecord, [*reads, record.params.cluster_key, record.params.within])
+        rcns, obs = _transfer_rcns(cohort, source_cohort.adata, key, key_added)
+        return write(data, table_key, key_added, rcns, copy=copy, obs=obs)
+
+    record = cast(OplsRecord | PredictRecord, record)
+    params = record.params
+    check_key(data, table_key, key_added, TransferRecord, [*reads, params.outcome, params.use_rep, *params.covariates])
+    applied, pooled = _transfer_model(cohort, source_cohort, key, record, mask_obs, model, as_seed(rng))
+    return write(
+        data, table_key, key_added, applied, copy=copy, obsm=prediction_tables(cohort.adata, key_added, pooled)
+    )
 
 
-def _transfer_rcn(cohort: Cohort, source: AnnData, entry: dict[str, Any], key: str) -> dict[str, Any]:
-    labels = source.uns.get(entry["params"]["cluster_key"])
-    states = States.stored(labels) if isinstance(labels, dict) and labels.get("tool") == "pp.cell_states" else None
-    rcns = transfer_rcn(cohort, entry, states)
+def _transfer_rcns(cohort: Cohort, source: AnnData, key: str, key_added: str) -> tuple[RcnRecord, dict[str, Any]]:
+    """Give each cell the nearest of the source's centroids. Return the record, and the columns for ``obs``."""
+    fitted = FittedRcns.of(source, key)
+    cluster_key = fitted.record.params.cluster_key
+    states = find(source, cluster_key, StatesRecord)
+    if states is None:
+        _require_labels(cohort, cluster_key, fitted.record.labels)
+    codes = fitted.assign(cohort, cluster_key, None if states is None else States.stored(states))
+
+    numbered = rcn_names(len(fitted.names))
     patient, patients = cohort.patients
-    sizes = cross_counts(patient, len(patients), rcns.codes, len(rcns.categories))
-    clusters = describe_clusters(pd.DataFrame(sizes, patients, rcns.categories))
-    fitted = {name: entry.get(name) for name in ("labels", "centroids", "elbow", "stability")}
-    uns = {key: store.result("tl.rcn", entry["params"], clusters=clusters, **fitted)}
-    return {"obs": {key: rcns}, "uns": uns}
+    sizes = pd.DataFrame(cross_counts(patient, len(patients), codes, len(numbered)), patients, numbered)
+    record = replace(fitted.record, clusters=describe_clusters(sizes), inertia=None, is_transferred=True, design=None)
+    return record, fitted.columns(key_added, codes)
+
+
+def _require_labels(cohort: Cohort, cluster_key: str, wanted: list[str]) -> None:
+    ours = cohort.labels(cluster_key).names
+    if missing := [name for name in wanted if name not in ours]:
+        raise ValueError(
+            f"This cohort lacks the labels {listing(missing)}, which the RCNs were fitted on. Rename its labels "
+            f"or, if they are truly absent, add them with obs[{cluster_key!r}].cat.add_categories."
+        )
+    if extra := [name for name in ours if name not in wanted]:
+        warn(f"The RCNs were fitted without {listing(extra)}, so those cells count only in the totals.")
 
 
 def _transfer_model(
-    cohort: Cohort, entry: dict[str, Any], key: str, mask_obs: Mask, model: Any, rng: np.random.Generator
-) -> dict[str, Any]:
-    adata, params = cohort.adata, entry["params"]
-    classes, rows = list(params["classes"]), select_rows(adata, mask_obs)
-    if "filter_by" in params:
-        rows = rows[
-            row_values(adata, params["filter_by"], params.get("layer")).to_numpy(np.float64)[rows]
-            >= params["filter_min"]
-        ]
-        if not len(rows):
-            raise ValueError(
-                f"No row has a {params['filter_by']!r} of at least {params['filter_min']:g}, as the model needs."
-            )
-    y, parts = _outcome(adata, rows, params), {}
-    if entry["tool"] == "tl.opls":
-        used = entry["features"][entry["features"]["coefficient"] != 0]
-        X = reread_inputs(adata, rows, entry, used)
-        score = np.where(np.isnan(X), used["mean"], X) @ used["coefficient"].to_numpy() + entry["intercept"]
-        predictions = Predictions(y, score, np.full(len(y), entry["threshold"]) if classes else None)
-        columns, shap, parts = {}, None, {"features": entry["features"]}
+    cohort: Cohort,
+    source: Cohort,
+    key: str,
+    record: OplsRecord | PredictRecord,
+    mask_obs: Mask,
+    own_model: Any,
+    seed: int,
+) -> tuple[TransferRecord, Pooled]:
+    """Predict the selected rows, and score those whose outcome is known."""
+    adata = cohort.adata
+    selected = select_rows(adata, mask_obs)
+    rows = _passing_filter(adata, selected, record.params) if isinstance(record, PredictRecord) else selected
+    patient = cohort.patients.take(rows).codes.astype(np.intp)
+    outcome = outcome_of(_observed(adata, rows, record.params), patient, record.params.classes)
+
+    wanted = record.inputs
+    if isinstance(record, OplsRecord):
+        wanted = wanted[record.features["coefficient"].to_numpy() != 0]
+    X = _comparable_inputs(cohort, rows, source, key, record.params, wanted)
+    shift = feature_shift(X, wanted)
+    _warn_of_shift(shift, key)
+
+    if isinstance(record, OplsRecord):
+        pooled, features, interactions = _apply_opls(record, X, outcome), record.features, None
     else:
-        X = reread_inputs(adata, rows, entry, entry["inputs"])
-        fitted = _fit_again(entry, model)
-        # The new cohort's batches and patients are new, even if they have the same names.
-        keys = list(params["random_effects"])
-        where = groups_and_places(cohort, rows, fitted, [], "new ")
-        where |= {"groups": np.full((len(rows), len(keys)), "new ", object)} if keys else {}
-        result = predict_rows(fitted, X, where, "features" in entry)
-        pooled = pool([result], fitted.link, fitted.has_random_effects)
-        predictions, columns, shap = as_predictions(y, pooled.response, len(classes)), pooled.columns, pooled.shap
-        parts = {"inputs": entry["inputs"], **explain_features(list(entry["inputs"]["feature"]), pooled, [result])}
+        pooled, result = _apply_model(cohort, rows, record, X, outcome, own_model)
+        names = list(wanted["feature"])
+        features, interactions = rank_features(names, pooled, [result]), rank_interactions(names, [result])
 
-    if (known := ~np.isnan(y)).any():
-        patient = cohort.patients.codes[rows[known]]
-        parts["metrics"] = score_predictions(
-            predictions.take(known), bool(classes), patient, patient, INTERVAL_RESAMPLES, rng
-        )
-    result_entry = store.result("tl.transfer", {**params, "unit": "patient", "source_tool": entry["tool"]}, **parts)
-    return {"obsm": per_row_slots(adata, key, rows, predictions, columns, shap), "uns": {key: result_entry}}
+    metrics = None
+    if (known := ~np.isnan(outcome.y)).any():
+        rng = np.random.default_rng(seed)
+        scored = pooled.predictions.take(known)
+        votes = isinstance(record, PredictRecord)
+        metrics = score_predictions(scored, outcome.take(known), patient[known], INTERVAL_RESAMPLES, rng, votes=votes)
+    inherited = {each.name: getattr(record.params, each.name) for each in fields(ModelParams)}
+    inherited.update(unit="patient", rng=seed, mask_obs=describe_mask(mask_obs, len(selected), adata.n_obs))
+    params = TransferParams(
+        **inherited,
+        source_tool=record.tool,
+        key=key,
+        model=record.params.model if isinstance(record, PredictRecord) else "opls",
+    )
+    applied = TransferRecord(
+        params=params,
+        is_probability=pooled.predictions.is_probability,
+        inputs=record.inputs,
+        metrics=metrics,
+        features=features,
+        interactions=interactions,
+        shift=shift,
+    )
+    return applied, pooled._replace(rows=rows)
 
 
-def _outcome(adata: AnnData, rows: Array, params: Mapping[str, Any]) -> Array:
+def _passing_filter(adata: AnnData, rows: Array, params: PredictParams) -> Array:
+    if params.filter_by is None:
+        return rows
+    values = row_values(adata, params.filter_by, params.layer).to_numpy(np.float64)
+    rows = rows[values[rows] >= params.filter_min]
+    if not len(rows):
+        raise ValueError(f"No row has a {params.filter_by!r} of at least {params.filter_min:g}, as the model needs.")
+    return rows
+
+
+def _observed(adata: AnnData, rows: Array, params: ModelParams) -> Array:
     """Return this cohort's outcome in the source's coding, with NaN where it is unknown."""
-    name, classes = params["outcome"], list(params["classes"])
+    name, classes = params.outcome, params.classes
     if name not in adata.obs and name not in adata.var_names:
         return np.full(len(rows), np.nan)
-    values = row_values(adata, name, params.get("layer")).iloc[rows]
+    values = row_values(adata, name, params.layer).iloc[rows]
     if not classes:
         return values.to_numpy(np.float64, na_value=np.nan)
-    codes, levels = factor(values.mask(values.isin(MISSING_TEXT))).used()
-    # A column of 0 and 1 becomes 0.0 and 1.0 once it has a gap.
-    found = pd.Index([text.removesuffix(".0") for text in classes]).get_indexer(
-        [text.removesuffix(".0") for text in levels]
-    )
+    codes, levels = factor(values.mask(is_missing(values))).used()
+    found = pd.Index(map(without_decimal, classes)).get_indexer(list(map(without_decimal, levels)))
     if (found < 0).any():
         raise ValueError(
             f"{name!r} has the classes {listing(levels)} here, but the model knows {listing(classes)}. Rename them."
@@ -175,15 +244,49 @@ def _outcome(adata: AnnData, rows: Array, params: Mapping[str, Any]) -> Array:
     return np.append(found, np.nan)[codes]
 
 
-def _fit_again(entry: Mapping[str, Any], model: Any) -> Model:
-    training = entry["training"]
-    if "model" not in training and model is None:
-        raise ValueError(
-            f"The source used your own {entry['params']['model']}, and code is never stored. Pass it again as `model`."
+def _comparable_inputs(
+    cohort: Cohort, rows: Array, source: Cohort, key: str, params: ModelParams, wanted: pd.DataFrame
+) -> Array:
+    """Return the model's columns for these rows, once it is clear that the model may be applied to them."""
+    new = Side(cohort, rows, reread_inputs(cohort.adata, rows, params, wanted))
+    cure = "Pass the table on which the model was fitted, which shows its patients and the kind of its features."
+    require_key(f"{key}_cv", source.adata.obsm, "the source's `obsm`", cure)
+    modelled = np.flatnonzero(source.adata.obsm[f"{key}_cv"]["observed"].notna())
+    if not len(modelled):
+        raise ValueError(f"The source has none of the rows of {key!r}. {cure}")
+    # All their rows, since those that the model was not given are no more independent of it.
+    patient = source.patients.codes
+    theirs = np.flatnonzero(np.isin(patient, patient[modelled]))
+    trained = Side(source, theirs, reread_inputs(source.adata, theirs, params, wanted))
+    require_same_meaning(new, trained, wanted)
+    require_known_levels(new, trained._replace(rows=modelled), params.covariates, wanted)
+    require_new_patients(new, trained)
+    return as_in_training(new.inputs.values, wanted)
+
+
+def _warn_of_shift(shift: pd.DataFrame, key: str) -> None:
+    sizes = shift.set_index("feature")["shift"].abs().dropna().sort_values(ascending=False)
+    if len(shifted := sizes[sizes > _LARGE_SHIFT]):
+        warn(
+            f"{len(shifted):,} of the {len(shift):,} features of {key!r} have shifted by over {_LARGE_SHIFT:g} SD from "
+            f"the source, by up to {shifted.iloc[0]:.1f}: {listing(shifted.index, 3)}. See nl.get.shift."
         )
-    estimator = build_model(
-        training.get("model", model), entry["params"]["classes"], json.loads(training.get("settings", "{}"))
-    )
-    where = {name: training[name] for name in ("groups", "coordinates", "images") if name in training}
-    with serial_blas():
-        return estimator.set_params(random_state=int(training["seed"])).fit(training["X"], training["y"], **where)
+
+
+def _apply_opls(record: OplsRecord, X: Array, outcome: Outcome) -> Pooled:
+    used = record.features[record.features["coefficient"] != 0]
+    score = np.where(np.isnan(X), used["mean"], X) @ used["coefficient"].to_numpy() + record.intercept
+    threshold = None if record.threshold is None else np.full(len(X), record.threshold)
+    return Pooled(np.arange(len(X)), Predictions(outcome.y, score, threshold), {}, None)
+
+
+def _apply_model(
+    cohort: Cohort, rows: Array, record: PredictRecord, X: Array, outcome: Outcome, own_model: Any
+) -> tuple[Pooled, FoldResult]:
+    model = fit_again(record, own_model)
+    # The new cohort's batches, patients and images are new, even if they have the same names.
+    placement = placement_of(cohort, rows, model, [], "new ")
+    if n_groupings := len(record.params.random_effects):
+        placement = placement._replace(groups=np.full((len(rows), n_groupings), "new ", object))
+    result = FoldResult(0, np.arange(len(X)), placement.report(model, X, explain=record.params.explain))
+    return pool([result], outcome, model.link, mixed=model.has_random_effects), result

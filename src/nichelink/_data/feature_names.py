@@ -1,0 +1,118 @@
+"""What a feature is called, and what its name says it is.
+
+``anndata.concat`` drops the columns of ``var`` and all of ``uns``, but keeps names. So a name holds all that a test
+needs to know of its feature.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nichelink._spatial.families import FAMILIES, Family
+from nichelink._utils.types import Array
+
+DESCRIPTION = ["family", "center", "neighbor", "radius", "is_count", "is_log2", "is_mirror"]
+"""The columns of a region table's ``var``."""
+
+_RADIUS = r"(?P<radius>[\d.e+-]+) µm"
+_TITLES = "|".join(sorted({re.escape(family.title) for family in FAMILIES.values()}))
+_REGION_FEATURE = re.compile(rf"(?P<subject>.*): (?P<title>{_TITLES})(?: \({_RADIUS}\))?", re.DOTALL)
+_NEIGHBOR_COUNT = re.compile(rf"(?P<neighbor>.*) \((?:{_RADIUS}|graph)\)", re.DOTALL)
+
+
+def reach_of(radius: float) -> str:
+    """Return how a feature's name ends. A graph has NaN for a radius."""
+    return " (graph)" if np.isnan(radius) else f" ({radius:g} µm)"
+
+
+def _joint(family: Family) -> str:
+    """Return what stands between a pair's labels."""
+    if family.labels == "marker":
+        return " among "
+    return " ↔ " if family.symmetric else " → "
+
+
+def describe_family(name: str, labels: list[str], radii: Array) -> pd.DataFrame:
+    """List a family's features, in the order of its flattened array, with the ``name`` of each."""
+    family = FAMILIES[name]
+    has_pairs = family.axes != "label"
+    has_radii = family.axes == "pair and radius"
+    shape = (len(labels), len(labels) if has_pairs else 1, len(radii) if has_radii else 1)
+    center, neighbor, radius = np.indices(shape).reshape(3, -1)
+
+    text = np.array(labels, object)
+    if family.labels == "marker":
+        subject = text[neighbor] + "+" + _joint(family) + text[center] + "+"
+    elif has_pairs:
+        subject = text[center] + _joint(family) + text[neighbor]
+    else:
+        subject = text[center]
+    reach = np.array([reach_of(each) for each in radii], object)[radius] if has_radii else ""
+    table = pd.DataFrame(
+        {
+            "name": subject + f": {family.title}" + reach,
+            "family": name,
+            "center": text[center],
+            "neighbor": text[neighbor] if has_pairs else None,
+            "radius": radii[radius] if has_radii else np.nan,
+            "is_count": name == "count",
+            "is_log2": name == "enrichment",
+            "is_mirror": family.symmetric & (center > neighbor),
+        }
+    )
+    return table[center != neighbor] if family.labels == "marker" else table
+
+
+def describe_by_name(names: Sequence[object]) -> pd.DataFrame:
+    """Return the description of each name that one of our tools made, indexed by its position."""
+    described: dict[int, dict[str, Any]] = {}
+    earlier = set()
+    for position, name in enumerate(map(str, names)):
+        if match := _REGION_FEATURE.fullmatch(name):
+            if row := _describe_region_feature(match):
+                mirrored = (row["family"], row["neighbor"], row["center"], match["radius"])
+                row["is_mirror"] = FAMILIES[row["family"]].symmetric and mirrored in earlier
+                earlier.add((row["family"], row["center"], row["neighbor"], match["radius"]))
+                described[position] = row
+        elif match := _NEIGHBOR_COUNT.fullmatch(name):
+            radius = float(match["radius"] or np.nan)
+            described[position] = {"neighbor": match["neighbor"], "radius": radius, "is_count": True}
+    return pd.DataFrame.from_dict(described, orient="index")
+
+
+def _describe_region_feature(match: re.Match[str]) -> dict[str, Any] | None:
+    subject = match["subject"]
+    # Two families share a title. That of pairs comes first, and is known by its joint.
+    for name, family in FAMILIES.items():
+        if family.title != match["title"]:
+            continue
+        if family.axes == "label":
+            center, neighbor = subject, None
+        elif subject.count(_joint(family)) > 1:
+            raise ValueError(
+                f"The columns of `var` are gone, and the name {match[0]!r} does not tell its two labels apart. "
+                "Join region tables with anndata.concat(..., merge='same')."
+            )
+        elif _joint(family) not in subject:
+            continue
+        elif family.labels == "marker":
+            neighbor, center = (marker.removesuffix("+") for marker in subject.split(_joint(family)))
+        else:
+            center, neighbor = subject.split(_joint(family))
+        return {
+            "family": name,
+            "center": center,
+            "neighbor": neighbor,
+            "radius": float(match["radius"] or np.nan),
+            "is_count": name == "count",
+            "is_log2": name == "enrichment",
+        }
+    return None
+
+
+def is_symmetric(family: str) -> bool:
+    """Tell whether a family's pairs are the same in both directions."""
+    return family in FAMILIES and FAMILIES[family].symmetric

@@ -1,0 +1,66 @@
+"""How much of a model's score is chance: permutations of the outcome, and repeats of the folds."""
+
+import numpy as np
+import pandas as pd
+
+from nichelink._fitting.cross_validation import FoldResult, Problem
+from nichelink._fitting.predictions import pool, score_predictions
+from nichelink._fitting.rows import warn_if_underpowered
+from nichelink._results.models import Statistic
+from nichelink._stats.metrics import Predictions, auroc, curve
+from nichelink._stats.outcomes import Classes
+from nichelink._utils.groups import group_rows
+from nichelink._utils.parallel import Client, run
+from nichelink._utils.types import Array
+
+
+def spread_of_repeats(problem: Problem, patient: Array, repeats: list[list[FoldResult]]) -> pd.Series:
+    """Return each metric's SD across the repeats."""
+    tables = []
+    for results in repeats:
+        rows, predictions, *_ = pool(results, problem.outcome)
+        unused = np.random.default_rng(0)
+        tables.append(score_predictions(predictions, problem.outcome.take(rows), patient[rows], 0, unused))
+    return pd.concat(tables).groupby("metric")["value"].std()
+
+
+def permutation_test(
+    problem: Problem, observed: list[FoldResult], n_permutations: int, rng: np.random.Generator, client: Client
+) -> tuple[Statistic, Array]:
+    """Score one cross-validation, and as many on permuted outcomes, each with folds stratified on its own."""
+    warn_if_underpowered(problem.outcome)
+
+    def permute(rng: np.random.Generator) -> float:
+        version = problem.shuffled(rng)
+        folds = version.folds(rng)
+        if not all(version.can_learn(fold.train) for fold in folds):
+            return np.nan  # counts against the real outcome
+        results = [version.run_fold(fold, explain=False) for fold in folds]
+        return _statistic(version, [result for result in results if result is not None]).value
+
+    null = run(permute, rng.spawn(n_permutations), "Permutations", client, holds_gil=problem.model.holds_gil)
+    return _statistic(problem, observed), np.array(null)
+
+
+def _statistic(problem: Problem, results: list[FoldResult]) -> Statistic:
+    rows, predictions, *_ = pool(results, problem.outcome)
+    patient = problem.outcome.take(rows).patient
+    name = "auroc" if isinstance(problem.outcome, Classes) else "q2"
+    if problem.outcome.is_per_patient:
+        return Statistic(f"patient_{name}", float(predictions.by_patient(patient).metrics()[name]))
+    if name == "q2":
+        return Statistic(name, float(predictions.metrics()[name]))
+    # The null swaps classes within patients, so only the ranking within each patient is comparable.
+    return Statistic("within_patient_auroc", _within_patient_auroc(predictions, patient))
+
+
+def _within_patient_auroc(predictions: Predictions, patient: Array) -> float:
+    # Two classes have one score, that of the second.
+    scores = {1: predictions.score} if predictions.score.ndim == 1 else dict(enumerate(predictions.score.T))
+    n_patients = int(patient.max()) + 1
+    values = []
+    for rows in map(group_rows(patient, n_patients).of, range(n_patients)):
+        for code, score in scores.items():
+            is_class = (predictions.y[rows] == code).astype(np.float64)
+            values.append(float(auroc(curve(is_class, score[rows]))))
+    return float(pd.Series(values).mean())

@@ -1,0 +1,95 @@
+"""The model of all patients: what is stored of it, its posterior, and how it is fitted again."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from nichelink._fitting.catalog import build_model, name_of, settings_text
+from nichelink._fitting.cross_validation import FoldResult, Placement, Problem
+from nichelink._results.models import PredictRecord, Training
+from nichelink._utils.checks import warn
+from nichelink._utils.parallel import serial_blas
+from nichelink.models._base import Model
+
+_MAX_R_HAT = 1.1
+
+
+class Posterior(NamedTuple):
+    """A Bayesian model's terms, and how well they were sampled."""
+
+    table: pd.DataFrame
+    diagnostics: dict[str, float]
+
+    def interactions(self) -> pd.DataFrame | None:
+        """Rank the products of features by the size of their coefficient, if the model has any."""
+        products = self.table[self.table["kind"] == "interaction"]
+        if not len(products):
+            return None
+        pairs = products[["feature_1", "feature_2"]].assign(importance=products["mean"].abs())
+        return pairs.sort_values("importance", ascending=False)
+
+
+def training_of(problem: Problem, seed: int) -> tuple[Training, float]:
+    """Return what gives the model of all patients, and the filter's threshold that they choose."""
+    with serial_blas():
+        threshold = problem.choose_threshold(np.ones(len(problem.X), bool), seed)
+    rows = problem.passing(threshold) & problem.trainable
+    placement = problem.placement.take(rows)
+    training = Training(
+        model=name_of(problem.model),
+        settings=settings_text(problem.model),
+        seed=seed,
+        X=problem.X[rows],
+        y=problem.outcome.y[rows],
+        groups=placement.groups,
+        coordinates=placement.coordinates,
+        images=placement.images,
+    )
+    return training, threshold
+
+
+def _fit(model: Model, training: Training) -> None:
+    placement = Placement(training.groups, training.coordinates, training.images)
+    with serial_blas():
+        placement.fit(
+            model.set_params(random_state=training.seed), np.ones(len(training.y), bool), training.X, training.y
+        )
+
+
+def fit_again(record: PredictRecord, own_model: Any) -> Model:
+    """Rebuild a stored model. A user's own estimator must be given again."""
+    training = record.training
+    if training.model is None and own_model is None:
+        raise ValueError(
+            f"The source used your own {record.params.model}, and code is never stored. Pass it again as `model`."
+        )
+    model = build_model(training.model or own_model, record.params.classes, training.settings)
+    _fit(model, training)
+    return model
+
+
+def posterior_of(
+    model: Model, training: Training, names: list[str], group_keys: list[str], results: Sequence[FoldResult]
+) -> Posterior | None:
+    """Sample the posterior of all patients, if the model has one."""
+    bayesian = model.for_posterior()
+    if bayesian is None:
+        return None
+    _fit(bayesian, training)
+    with serial_blas():
+        table = bayesian.summary(names, group_keys)
+    diagnostics = {
+        "max_r_hat": table["r_hat"].max(),
+        "min_ess": table["ess"].min(),
+        "divergences": bayesian.n_divergences_,
+        "fold_divergences": sum(result.report.n_divergences for result in results),
+    }
+    # BART's chains settle on different trees, however long they run, so only the terms that are read off count here.
+    if (r_hat := table.query("kind != 'spread'")["r_hat"].max()) > _MAX_R_HAT:
+        warn(
+            f"The chains disagree (R-hat {r_hat:.2f}), so the posterior intervals are unreliable. "
+            f"Pass model=nl.models.{type(model).__name__}(n_warmup=..., n_draws=...) with more of both."
+        )
+    return Posterior(table, diagnostics)

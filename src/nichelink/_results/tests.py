@@ -1,0 +1,121 @@
+"""The records of the tools that test features."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from nichelink._results.record import Record
+from nichelink._utils.types import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectionParams:
+    """Which rows and features a test or a model read."""
+
+    layer: str | None
+    use_rep: str | None
+    mask_obs: str | None
+    """A column's name, or else how many rows were selected."""
+    mask_var: str | None
+    transform: str | None
+    unit: str
+    covariates: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutcomeParams(SelectionParams):
+    """The selection, and the outcome."""
+
+    outcome: str
+    classes: list[str]
+    """The reference comes first. A number has none."""
+    reference: str | None
+    n_missing_outcome: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestsRecord(Record):
+    """A table of tests."""
+
+    needs_patients = True
+    params: SelectionParams
+    tests: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareParams(OutcomeParams):
+    """The arguments of `tl.compare`."""
+
+    method: str
+    model: str | None
+    """The random effects that the design called for."""
+    adjustment: str
+    min_patients: int | None
+    n_permutations: int | None
+    max_t: bool
+    n_shuffles: int
+    rng: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareRecord(TestsRecord):
+    """A test of each feature."""
+
+    tool = "tl.compare"
+    params: CompareParams
+    false_positive_rates: Array | None = None
+    """Each shuffle's share of p-values up to 0.05."""
+    null_pvalues: Array | None = None
+    """The histogram of all shuffles' p-values, in bins of 0.05."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SurvivalParams(SelectionParams):
+    """The arguments of `tl.survival`."""
+
+    time_key: str
+    event_key: str
+    adjustment: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class SurvivalRecord(TestsRecord):
+    """A Cox model of each feature."""
+
+    tool = "tl.survival"
+    params: SurvivalParams
+    patients: pd.DataFrame
+    """Each ``patient``'s ``time`` and ``event``."""
+    means: Array
+    """Patients × features, in the order of `tests`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BalanceParams:
+    """The arguments of `tl.balance`."""
+
+    outcome: str
+    covariates: list[str]
+    mask_obs: str | None
+    rng: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BalanceRecord(Record):
+    """Each covariate's summary in each group."""
+
+    tool = "tl.balance"
+    needs_patients = True
+    params: BalanceParams
+    table: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
+class CorrelationsRecord(Record):
+    """Spearman's correlations, as groups × features × features."""
+
+    tool = "tl.correlations"
+    needs_patients = True
+    params: OutcomeParams
+    features: list[str]
+    spearman: Array

@@ -1,0 +1,188 @@
+"""The records of the tools that measure tissue."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from nichelink._results.record import Record
+from nichelink._utils.types import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelParams:
+    """Where the cells' labels came from."""
+
+    cluster_key: str
+    states: list[str] | None = None
+    """The cell states that were applied, if the cells did not carry them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeighborhoodsParams:
+    """The arguments of `tl.neighborhoods`."""
+
+    cluster_key: str
+    radii: Array | None
+    connectivity_key: str | None = None
+    compartment_key: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeighborhoodsRecord(Record):
+    """What the columns of the counts stand for."""
+
+    tool = "tl.neighborhoods"
+    needs_images = True
+    params: NeighborhoodsParams
+    features: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleParams(LabelParams):
+    """The arguments of `tl.sample_cells`."""
+
+    radii: Array
+    n_per_image: int
+    centers: list[str]
+    markers: list[str]
+    obs_keys: list[str] | None
+    rng: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleRecord(Record):
+    """How a table of drawn cells was made."""
+
+    tool = "tl.sample_cells"
+    params: SampleParams
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompartmentsParams:
+    """The arguments of `tl.compartments`."""
+
+    cluster_key: str
+    tumor: list[str]
+    width: float
+    radius: float
+    min_share: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompartmentsRecord(Record):
+    """How the margin was drawn."""
+
+    tool = "tl.compartments"
+    suffixes = ("_distance",)
+    needs_images = True
+    params: CompartmentsParams
+
+
+@dataclass(frozen=True, kw_only=True)
+class RcnParams(LabelParams):
+    """The arguments of `tl.rcn`."""
+
+    radius: float
+    n_clusters: int
+    """The number that was asked for, or else chosen."""
+    max_clusters: int | None
+    n_bootstraps: int
+    connectivity_key: str | None
+    within: str | None
+    rng: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RcnRecord(Record):
+    """The centroids of the RCNs, from the largest down."""
+
+    tool = "tl.rcn"
+    suffixes = ("_fit",)
+    needs_images = True
+    params: RcnParams
+    labels: list[str]
+    centroids: Array
+    """RCNs × labels."""
+    clusters: pd.DataFrame
+    """Each RCN's size and largest patient, under its number."""
+    stability: Array
+    """Each bootstrap's adjusted Rand index."""
+    inertia: float | None = None
+    elbow: Array | None = None
+    """The mean inertia of 1, 2, ... clusters, if their number was chosen."""
+    is_transferred: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class RipleyParams(LabelParams):
+    """The arguments of `tl.ripley`."""
+
+    radii: Array
+    by: str | None
+    correction: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RipleyRecord(Record):
+    """K, as regions × centres × neighbours × radii."""
+
+    tool = "tl.ripley"
+    needs_images = True
+    params: RipleyParams
+    regions: list[str]
+    labels: list[str]
+    K: Array
+    K_null: Array
+    """Its axes of labels have length one, unless regions pool several images."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColocalizationParams(LabelParams):
+    """The arguments of `tl.colocalization`."""
+
+    radius: float
+    compartment_key: str | None
+    for_squidpy: bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColocalizationRecord(Record):
+    """Neighbour pairs, as regions × centres × neighbours."""
+
+    tool = "tl.colocalization"
+    needs_images = True
+    params: ColocalizationParams
+    regions: list[str]
+    compartments: list[str] | None
+    """Each region's."""
+    labels: list[str]
+    observed: Array
+    expected: Array
+    variance: Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionFeaturesParams(LabelParams):
+    """The arguments of `tl.region_features`."""
+
+    by: str | None
+    families: list[str]
+    radii: Array
+    compartment_key: str | None
+    correction: str
+    null: str
+    markers: list[str] | None
+    rcn_key: str | None
+    obs_keys: list[str] | None
+    tile_size: float | None
+    """Also of tiles that `pp.tile` cut."""
+    rcn: str | None
+    """The fit of the RCNs that were applied, if the cells did not carry them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionFeaturesRecord(Record):
+    """How a region table was made. Its design is that of the cells."""
+
+    tool = "tl.region_features"
+    params: RegionFeaturesParams
