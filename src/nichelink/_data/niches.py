@@ -14,8 +14,8 @@ from nichelink._data.labeling import Labeling
 from nichelink._data.neighbors import neighbor_counts
 from nichelink._data.rcn_fits import FIT_SUFFIX, current_names, fit_column
 from nichelink._data.states import States
+from nichelink._results.rcn import RcnRecord
 from nichelink._results.reading import read
-from nichelink._results.tissue import RcnRecord
 from nichelink._stats import kmeans
 from nichelink._utils.checks import listing, require_room, warn
 from nichelink._utils.groups import one_group, ratio

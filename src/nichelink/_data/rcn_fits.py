@@ -12,9 +12,9 @@ from collections.abc import Collection, Iterable
 import numpy as np
 import pandas as pd
 
+from nichelink._results.rcn import RcnRecord
 from nichelink._results.reading import stored_record
 from nichelink._results.tables import TableLike
-from nichelink._results.tissue import RcnRecord
 from nichelink._utils.checks import listing
 from nichelink._utils.groups import cross_counts
 from nichelink._utils.types import Array

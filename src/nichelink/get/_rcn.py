@@ -5,9 +5,9 @@ import pandas as pd
 
 from nichelink._data.rcn_fits import distinct_names
 from nichelink._results.frames import plain
+from nichelink._results.rcn import RcnRecord
 from nichelink._results.reading import read, required
 from nichelink._results.tables import table_of
-from nichelink._results.tissue import RcnRecord
 from nichelink._utils.types import Data
 
 

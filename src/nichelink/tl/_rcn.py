@@ -11,7 +11,7 @@ from nichelink._data.niches import FittedRcns, Neighborhood, describe_clusters, 
 from nichelink._data.rcn_fits import FIT_SUFFIX, fit_of, rcn_names
 from nichelink._data.regions import describe_regions
 from nichelink._results.keys import check_key
-from nichelink._results.tissue import RcnParams, RcnRecord
+from nichelink._results.rcn import RcnParams, RcnRecord
 from nichelink._results.writing import Edits, write
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source

@@ -38,8 +38,8 @@ from nichelink._results.models import (
     TransferRecord,
 )
 from nichelink._results.preparation import StatesRecord
+from nichelink._results.rcn import RcnRecord
 from nichelink._results.reading import find, read
-from nichelink._results.tissue import RcnRecord
 from nichelink._results.writing import write
 from nichelink._stats.metrics import Predictions
 from nichelink._stats.outcomes import Outcome, outcome_of
