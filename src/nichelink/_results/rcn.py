@@ -16,6 +16,8 @@ class RcnParams(LabelParams):
     radius: float
     n_clusters: int
     """The number that was asked for, or else chosen."""
+    chosen_by: str | None
+    """``"niches"`` or ``"elbow"``, if the number was chosen."""
     max_clusters: int | None
     n_bootstraps: int
     connectivity_key: str | None
@@ -38,6 +40,8 @@ class RcnRecord(Record):
     """Each RCN's size and largest patient, under its number."""
     stability: Array
     """Each bootstrap's adjusted Rand index."""
+    overall: Array | None = None
+    """Each label's share of the mean neighbourhood, in the cohort that was fitted."""
     inertia: float | None = None
     elbow: Array | None = None
     """The mean inertia of 1, 2, ... clusters, if their number was chosen."""

@@ -8,7 +8,12 @@ from nichelink._results.frames import plain
 from nichelink._results.rcn import RcnRecord
 from nichelink._results.reading import read, required
 from nichelink._results.tables import table_of
-from nichelink._utils.types import Data
+from nichelink._utils.types import Array, Data
+
+_MOST_LABELS_NAMED = 2
+_ENRICHED_ODDS = 1.5
+_LEAST_EXCESS = 0.02
+"""A rarer label can have high odds by chance."""
 
 
 def rcn(data: Data, key: str = "rcn", *, table_key: str | None = None) -> pd.DataFrame:
@@ -25,9 +30,10 @@ def rcn(data: Data, key: str = "rcn", *, table_key: str | None = None) -> pd.Dat
 
     Returns
     -------
-    Each RCN's size, the label that it is ``mostly`` made of, and its largest patient. ``one_patient`` marks an RCN
-    of which that patient has over half. ``stability`` is the whole clustering's mean adjusted Rand index when patients
-    are resampled: 1 is the same again, and 0 is chance.
+    Each RCN's ``description``, the label that it is ``mostly`` made of, its size and its largest patient. The
+    description names the two labels most enriched over the cohort, with their shares of the RCN. ``one_patient`` marks
+    an RCN of which one patient has over half. ``stability`` is the whole clustering's mean adjusted Rand index when
+    patients are resampled: 1 is the same again, and 0 is chance. A single RCN has none.
 
     Examples
     --------
@@ -38,7 +44,19 @@ def rcn(data: Data, key: str = "rcn", *, table_key: str | None = None) -> pd.Dat
     table = plain(record.clusters).drop(columns="rcn")
     table.index = pd.Index(distinct_names(table_of(data, table_key), key, record), name="rcn")
     table.insert(0, "mostly", np.asarray(record.labels)[record.centroids.argmax(axis=1)])
+    overall = record.overall
+    if overall is None:
+        overall = np.average(record.centroids, axis=0, weights=table["n_cells"])
+    table.insert(0, "description", [_describe(shares, overall, record.labels) for shares in record.centroids])
     return table.assign(stability=pd.Series(record.stability, dtype=float).mean())
+
+
+def _describe(shares: Array, overall: Array, labels: list[str]) -> str:
+    """Name the labels whose shares exceed the cohort's the most, such as ``B 61%, CD4 T 22%``."""
+    excess = shares - overall
+    is_enriched = (excess >= _LEAST_EXCESS) & (shares * (1 - overall) >= _ENRICHED_ODDS * overall * (1 - shares))
+    named = [label for label in np.argsort(-excess, kind="stable") if is_enriched[label]][:_MOST_LABELS_NAMED]
+    return ", ".join(f"{labels[label]} {shares[label]:.0%}" for label in named) or "no label enriched"
 
 
 def rcn_centroids(data: Data, key: str = "rcn", *, table_key: str | None = None) -> pd.DataFrame:
@@ -67,7 +85,7 @@ def rcn_centroids(data: Data, key: str = "rcn", *, table_key: str | None = None)
 
 
 def elbow(data: Data, key: str = "rcn", *, table_key: str | None = None) -> pd.DataFrame:
-    """Return the search from which the number of RCNs was chosen.
+    """Return the inertia for each number of RCNs.
 
     Parameters
     ----------
@@ -80,7 +98,9 @@ def elbow(data: Data, key: str = "rcn", *, table_key: str | None = None) -> pd.D
 
     Returns
     -------
-    For each ``n_clusters``, the ``inertia``: a cell's mean squared distance from its centroid.
+    For each ``n_clusters``, the ``inertia``: a cell's mean squared distance from its centroid. With
+    ``n_clusters="elbow"``, each is a k-means fit. By default, they come from joining small clusters, lie somewhat
+    higher, and play no part in the choice.
 
     Examples
     --------
@@ -88,5 +108,5 @@ def elbow(data: Data, key: str = "rcn", *, table_key: str | None = None) -> pd.D
     True
     """
     record = read(data, table_key, key, RcnRecord)
-    inertia = required(record.elbow, "elbow", "Run nl.tl.rcn with `n_clusters=None`.")
+    inertia = required(record.elbow, "elbow", "Run nl.tl.rcn without a number for `n_clusters`.")
     return pd.DataFrame({"inertia": inertia}, pd.RangeIndex(1, len(inertia) + 1, name="n_clusters"))

@@ -10,11 +10,13 @@ from matplotlib.ticker import MaxNLocator
 from nichelink import get
 from nichelink._data.cohort import Cohort
 from nichelink._data.regions import WINDOW_COLUMNS
+from nichelink._results.rcn import RcnRecord
+from nichelink._results.reading import find
 from nichelink._utils.types import Data
 from nichelink.pl._composition import composition
 from nichelink.pl._marks import heatmap
 from nichelink.pl._spatial import spatial
-from nichelink.pl._style import BLUE, ORANGE, finish, new_axes
+from nichelink.pl._style import BLUE, ORANGE, finish, new_axes, text_width
 
 
 def elbow(data: Data, key: str = "rcn", *, table_key: str | None = None, ax: Axes | None = None) -> Axes:
@@ -42,14 +44,16 @@ def elbow(data: Data, key: str = "rcn", *, table_key: str | None = None, ax: Axe
     ax = new_axes(ax)
     ax.plot(inertia.index, inertia, "o-", color=BLUE, markersize=4)
     ax.axvline(chosen, color=ORANGE, zorder=0)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    title = f"{chosen} RCNs" if np.isnan(stability) else f"{chosen} RCNs, stability {stability:.2f}"
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    title = "1 RCN" if chosen == 1 else f"{chosen} RCNs"
+    if not np.isnan(stability):
+        title += f", stability {stability:.2f}"
     ax.set(xlabel="Number of RCNs", ylabel="Inertia per cell", ylim=(0, None), title=title)
     return finish(ax)
 
 
 def rcn_composition(data: Data, key: str = "rcn", *, table_key: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw each label's share of each RCN. A star marks an RCN that is mostly one patient's.
+    """Draw each label's share of each RCN, with its size and description. A star marks one patient's RCN.
 
     Parameters
     ----------
@@ -70,7 +74,8 @@ def rcn_composition(data: Data, key: str = "rcn", *, table_key: str | None = Non
     clusters = get.rcn(data, key, table_key=table_key)
     sizes = clusters["n_cells"] / clusters["n_cells"].sum()
     stars = np.where(clusters["one_patient"], "*", "")
-    centroids.index = [f"{name}{star} ({size:.0%})" for (name, size), star in zip(sizes.items(), stars, strict=True)]
+    rows = zip(clusters.index, stars, sizes, clusters["description"], strict=True)
+    centroids.index = [f"{name}{star} ({size:.0%}): {description}" for name, star, size, description in rows]
     return finish(heatmap(ax, centroids, "Share", limit=None))
 
 
@@ -116,7 +121,7 @@ def rcn_map(
     table_key: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw one image's RCNs, with the grid of its tiles if it has any.
+    """Draw one image's RCNs and their descriptions, with the grid of its tiles if it has any.
 
     Parameters
     ----------
@@ -139,7 +144,15 @@ def rcn_map(
     """
     cohort = Cohort(data, table_key)
     image = cohort.images.names[0] if image is None else str(image)
+    described = {}
+    if find(cohort.adata, key, RcnRecord) is not None:
+        descriptions = get.rcn(data, key, table_key=table_key)["description"]
+        described = {name: f"{name}: {description}" for name, description in descriptions.items()}
+        ax = new_axes(ax, 5.6 + text_width(described.values()), 4.6)
     ax = spatial(data, key, image=image, table_key=table_key, ax=ax)
+    if (legend := ax.get_legend()) is not None:
+        for text in legend.get_texts():
+            text.set_text(described.get(text.get_text(), text.get_text()))
     if tile_key in cohort.adata.uns:
         tiles = get.tiles(data, tile_key, table_key=table_key)
         windows = tiles.loc[tiles["image"] == image, WINDOW_COLUMNS].to_numpy()

@@ -1,12 +1,14 @@
 """Recurrent cellular neighbourhoods."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from nichelink._data.cohort import Cohort
+from nichelink._data.labeling import Labeling
 from nichelink._data.niches import FittedRcns, Neighborhood, describe_clusters, label_shares, nearest_centroids
 from nichelink._data.rcn_fits import FIT_SUFFIX, fit_of, rcn_names
 from nichelink._data.regions import describe_regions
@@ -16,27 +18,87 @@ from nichelink._results.writing import Edits, write
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source
 from nichelink._slides.summaries import with_features
-from nichelink._stats import kmeans
+from nichelink._stats import kmeans, niche_count
+from nichelink._stats.niche_count import Surroundings
 from nichelink._stats.resampling import as_seed
-from nichelink._utils.checks import require_count, require_positive
+from nichelink._utils.checks import require_count, require_positive, warn
 from nichelink._utils.groups import cross_counts
 from nichelink._utils.parallel import Client, serial_blas
 from nichelink._utils.types import Array, Data, Seed
+
+_NO_NICHES = "The tissue has no niches beyond chance: cells are no more like their neighbours than with shuffled labels"
 
 
 class _Sample(NamedTuple):
     number: Array
     """Each cell's random number, which orders the sample alike however the cohort is cut."""
-    shares: Array
+    counts: Array
+    own: sparse.csr_array
+    """Each cell's own labels."""
+    image: Array
     patient: Array
 
 
-def _sample(cohort: Cohort, counts: Array, chance: float, seed: int) -> _Sample:
+def _sample(cohort: Cohort, counts: Array, labeling: Labeling, chance: float, seed: int) -> _Sample:
     numbers = cohort.random_numbers(seed)
     rows = np.flatnonzero(numbers < chance)
+    image, patient = (np.array(each.names, object)[each.codes[rows]] for each in (cohort.images, cohort.patients))
+    return _Sample(numbers[rows], counts[rows], labeling.of(cohort).members[rows], image, patient)
+
+
+def _pooled(samples: list[_Sample]) -> _Sample:
+    """Join the pieces' samples in random order, and number their images and patients."""
+    number, counts, own, image, patient = zip(*samples, strict=True)
+    order = np.argsort(np.concatenate(number))
     return _Sample(
-        numbers[rows], label_shares(counts[rows]), np.array(cohort.patients.names, object)[cohort.patients.codes[rows]]
+        np.concatenate(number)[order],
+        np.concatenate(counts)[order],
+        sparse.vstack(own, format="csr")[order],
+        pd.factorize(np.concatenate(image)[order])[0],
+        pd.factorize(np.concatenate(patient)[order])[0],
     )
+
+
+def _fit_by_count(cells: Surroundings, shares: Array, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return a centroid for each niche, and the inertia of up to `most` clusters."""
+    whole_tissue = shares.mean(axis=0, keepdims=True)
+    if not niche_count.resemble_neighbors(cells, within_images=False):
+        warn(f"{_NO_NICHES}, so all cells are in one RCN. Check the labels, `radius` and the unit of the coordinates.")
+        return whole_tissue, np.array([shares.var(axis=0).sum()])
+
+    group = niche_count.fine_groups(cells, rng)
+    curve = kmeans.joining_curve(shares[cells.rows], group)[:most]
+    niches = niche_count.find_niches(cells, group)
+    if len(niches) == 1:
+        warn(
+            "The tissue has no niches that are distinct enough to count, so all cells are in one RCN. Try another "
+            "`radius`, or set `n_clusters` to cut it up all the same."
+        )
+        return whole_tissue, curve
+
+    _warn_if_only_images_differ(cells)
+    if len(niches) > most:
+        warn(f"The tissue has {len(niches)} niches, but `max_clusters` allows only {most} RCNs. Raise it to get all.")
+        return kmeans.fit_centroids(shares, most, rng), curve
+    return kmeans.refine(shares, niches), curve
+
+
+def _fit_by_elbow(cells: Surroundings, shares: Array, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Return as many centroids as the elbow suggests, and the inertia of up to `most` clusters."""
+    if niche_count.resemble_neighbors(cells, within_images=False):
+        _warn_if_only_images_differ(cells)
+    else:
+        warn(f"{_NO_NICHES}, so these RCNs only cut up noise.")
+    curve = kmeans.inertia_curve(shares, most, rng)
+    return kmeans.fit_centroids(shares, kmeans.elbow(curve), rng), curve
+
+
+def _warn_if_only_images_differ(cells: Surroundings) -> None:
+    if not niche_count.resemble_neighbors(cells, within_images=True):
+        warn(
+            "Within images, the tissue has no niches beyond chance. The images differ in their labels' shares, so "
+            "these RCNs are kinds of image, and tell nothing about how cells are arranged."
+        )
 
 
 class _Assigned(NamedTuple):
@@ -62,7 +124,7 @@ def rcn(
     cluster_key: str,
     *,
     radius: float = 60,
-    n_clusters: int | None = None,
+    n_clusters: int | Literal["elbow"] | None = None,
     max_clusters: int = 20,
     n_bootstraps: int = 10,
     connectivity_key: str | None = None,
@@ -87,9 +149,10 @@ def rcn(
     radius
         The neighbourhood's radius in µm. It includes the cell itself.
     n_clusters
-        The number of RCNs. By default, the elbow of the inertia.
+        The number of RCNs. By default, as many as the tissue has niches, which is one if it has none beyond chance.
+        ``"elbow"`` takes the elbow of the inertia, as the melanoma paper does, which grows with `max_clusters`.
     max_clusters
-        The most clusters that the elbow tries.
+        The most RCNs to choose. You are warned if the tissue has more niches.
     n_bootstraps
         How often to cluster again with patients resampled, to measure stability, or 0 for never.
     connectivity_key
@@ -123,7 +186,10 @@ def rcn(
     """
     check_key(data, table_key, key_added, RcnRecord, [cluster_key, within])
     require_positive("radius", radius)
-    require_count("n_clusters", 1 if n_clusters is None else n_clusters, 1)
+    if isinstance(n_clusters, str) and n_clusters != "elbow":
+        raise ValueError(f'`n_clusters` must be a whole number, "elbow" or None, not {n_clusters!r}.')
+    asked = None if isinstance(n_clusters, str) else n_clusters
+    require_count("n_clusters", 1 if asked is None else asked, 1)
     require_count("max_clusters", max_clusters, 3)
     require_count("n_bootstraps", n_bootstraps)
     slides = Slides(data, table_key, client, cluster_key, states)
@@ -134,22 +200,25 @@ def rcn(
     kept = neighborhood.counts(slides.cohort) if slides.cohort is not None and client is None else None
     counts = neighborhood.counts if kept is None else lambda cohort: kept
 
-    draw = partial(_sample, chance=kmeans.SAMPLE_SIZE / slides.n_cells, seed=int(rng.integers(2**63)))
-    samples = slides.map(lambda cohort: draw(cohort, counts(cohort)), "Sampling neighbourhoods")
-    number, shares, patient = map(np.concatenate, zip(*samples, strict=True))
-    order = np.argsort(number)
-    shares, patient = shares[order], pd.factorize(patient[order])[0]
+    chance = kmeans.SAMPLE_SIZE / slides.n_cells
+    draw = partial(_sample, labeling=slides.labeling, chance=chance, seed=int(rng.integers(2**63)))
+    sample = _pooled(slides.map(lambda cohort: draw(cohort, counts(cohort)), "Sampling neighbourhoods"))
+    shares = label_shares(sample.counts)
 
-    n_distinct = len(np.unique(kmeans.search_rows(shares, n_clusters or max_clusters), axis=0))
-    if n_distinct < (n_clusters or 2):
+    n_distinct = kmeans.count_distinct(shares, asked or max_clusters)
+    if n_distinct < (asked or 2):
         raise ValueError(
-            f"The cells have only {n_distinct} distinct neighbourhoods, too few for {n_clusters or 'several'} "
+            f"The cells have only {n_distinct} distinct neighbourhoods, too few for {asked or 'several'} "
             "clusters. Lower `n_clusters`, raise `radius`, or use more labels."
         )
     with serial_blas():
-        curve = None if n_clusters else kmeans.inertia_curve(shares, min(max_clusters, n_distinct), rng)
-        centroids = kmeans.fit_centroids(shares, n_clusters or kmeans.elbow(np.asarray(curve)), rng)
-        agreement = kmeans.stability(shares, patient, centroids, n_bootstraps if patient.any() else 0, rng)
+        if asked:
+            centroids, curve = kmeans.fit_centroids(shares, asked, rng), None
+        else:
+            fit = _fit_by_elbow if n_clusters == "elbow" else _fit_by_count
+            centroids, curve = fit(Surroundings.of(sample.own, sample.counts, sample.image), shares, n_distinct, rng)
+        can_vary = sample.patient.any() and len(centroids) > 1
+        agreement = kmeans.stability(shares, sample.patient, centroids, n_bootstraps if can_vary else 0, rng)
 
     in_memory = slides.cohort is not None
     assigned = slides.map(lambda cohort: _assign(cohort, counts(cohort), centroids, in_memory), "Assigning RCNs")
@@ -160,7 +229,8 @@ def rcn(
         **vars(slides.label_params()),
         radius=radius,
         n_clusters=len(names),
-        max_clusters=None if n_clusters else max_clusters,
+        chosen_by=None if asked else "elbow" if n_clusters == "elbow" else "niches",
+        max_clusters=None if asked else max_clusters,
         n_bootstraps=n_bootstraps,
         connectivity_key=connectivity_key,
         within=within,
@@ -171,6 +241,7 @@ def rcn(
         params=params,
         labels=slides.labeling.names,
         centroids=centroids[by_size],
+        overall=shares.mean(axis=0),
         inertia=sum(each.inertia for each in assigned),
         elbow=curve,
         stability=agreement,

@@ -1,0 +1,163 @@
+"""Count a tissue's niches, by what a cell's neighbours tell about its own label.
+
+The inertia can't count them, since it falls as well when k-means cuts up noise or a border. A cell's own label can:
+within a niche, it owes nothing to which neighbours the cell happens to have.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import nnls
+from scipy.spatial.distance import cdist
+
+from nichelink._stats import kmeans
+from nichelink._utils.types import Array
+
+SMALLEST_SHARE = 0.01
+"""Of all cells, for a niche to count."""
+
+_MOST_GROUPS = 48
+_FEWEST_GROUPS = 4
+_CELLS_PER_GROUP = 200
+_LEAST_DIFFERENCE = 0.12
+"""Between two make-ups, in SDs of a cell's label."""
+_NOISE_ALLOWANCE = 3
+"""How many times its expected sampling error is taken off a squared distance."""
+_BORDER_SLOPE = 0.65
+"""A cell's label follows its neighbours with a slope near 0 inside a niche, and near 1 across a border."""
+_SUM_TO_ONE = 10
+"""The weight of the equation that makes a mixture's parts sum to 1."""
+_TEST_SIZE = 20_000
+_CHANCE_Z = 4
+
+
+class Surroundings(NamedTuple):
+    """Cells in random order, with their own labels kept apart from their neighbours'."""
+
+    own: sparse.csr_array
+    """Cells × labels."""
+    others: Array
+    """Each label's share of the cell's neighbours."""
+    image: Array
+    rows: Array
+    """Their places in the sample."""
+
+    @classmethod
+    def of(cls, own: sparse.csr_array, counts: Array, image: Array) -> Self:
+        """Take each cell out of its counts, whose last column is all cells. Leave out cells without neighbours."""
+        rows = np.flatnonzero(counts[:, -1] > 1)
+        own = own[rows].astype(np.float64)
+        others = counts[rows, :-1].astype(np.float64)
+        others[own.nonzero()] -= 1
+        others /= counts[rows, -1:] - 1
+        return cls(own, others, image[rows], rows)
+
+
+def resemble_neighbors(cells: Surroundings, *, within_images: bool) -> bool:
+    """Tell whether cells are more like their neighbours than labels shuffled over the cohort, or each image, are."""
+    own, others = cells.own[:_TEST_SIZE].toarray(), cells.others[:_TEST_SIZE]
+    if not len(own):
+        return False
+    stratum = _renumbered(cells.image[:_TEST_SIZE]) if within_images else np.zeros(len(own), int)
+    products = np.vecdot(own - _means(own, stratum)[stratum], others - _means(others, stratum)[stratum])
+    # Two neighbours each count the other, which doubles the variance.
+    return bool(products.sum() > _CHANCE_Z * np.sqrt(2 * np.vecdot(products, products)))
+
+
+def fine_groups(cells: Surroundings, rng: np.random.Generator) -> Array:
+    """Sort the cells by their neighbours alone, into many more groups than there are niches."""
+    n_groups = int(np.clip(len(cells.others) // _CELLS_PER_GROUP, _FEWEST_GROUPS, _MOST_GROUPS))
+    return _renumbered(kmeans.rough_clusters(cells.others, n_groups, rng))
+
+
+def find_niches(cells: Surroundings, group: Array) -> Array:
+    """Return niches × labels: the make-ups of the groups that are neither alike, nor borders, nor tiny."""
+    overall = cells.own.mean(axis=0)
+    least_squared = _LEAST_DIFFERENCE**2 * np.vecdot(overall, 1 - overall)
+    group = _join_alike(cells.own, group, least_squared)
+    return _without_tiny(cells.others, _without_borders(cells, group, least_squared))
+
+
+def _renumbered(codes: Array) -> Array:
+    return np.unique(codes, return_inverse=True)[1]
+
+
+def _means(values: Array | sparse.csr_array, group: Array) -> Array:
+    means = kmeans.averaging(group) @ values
+    return means.toarray() if sparse.issparse(means) else means
+
+
+def _noise(makeups: Array, sizes: Array) -> Array:
+    """Return how much of a make-up's squared distance from others may be chance."""
+    # The second term keeps a few cells that happen to share a label from seeming free of error.
+    return _NOISE_ALLOWANCE * (np.vecdot(makeups, 1 - makeups) + 1 / sizes) / sizes
+
+
+def _join_alike(own: sparse.csr_array, group: Array, least_squared: float) -> Array:
+    """Join groups whose own labels are alike, the closest first. Only noise in their neighbours had parted them."""
+    makeups, sizes = _means(own, group), np.bincount(group)
+    joined = np.arange(len(sizes))
+    while len(sizes) > 1:
+        noise = _noise(makeups, sizes)
+        squared = cdist(makeups, makeups, "sqeuclidean") - np.add.outer(noise, noise)
+        pair, smallest = kmeans.closest_pair(squared)
+        if smallest >= least_squared:
+            break
+        makeups, sizes, new_numbers = kmeans.join_pair(makeups, sizes, pair)
+        joined = new_numbers[joined]
+    return joined[group]
+
+
+def _without_borders(cells: Surroundings, group: Array, least_squared: float) -> Array:
+    """Drop each group that is a mixture of others, and whose cells side with the part that they have more of nearby.
+
+    A mixture whose cells don't is evenly mixed tissue, and so a niche. The steepest border goes first.
+    """
+    makeups = _means(cells.own, group)
+    reach = least_squared + _noise(makeups, np.bincount(group))
+    covariances = [_covariances(cells, np.flatnonzero(group == each), makeups) for each in range(len(makeups))]
+    kept = list(range(len(makeups)))
+
+    def slope_if_mixture(candidate: int) -> float:
+        parts = [each for each in kept if each != candidate]
+        weights, squared_distance = _nearest_mixture(makeups[parts], makeups[candidate])
+        if squared_distance >= reach[candidate]:
+            return 0
+        towards_parts = np.eye(len(makeups))[parts] - np.eye(len(makeups))[candidate]
+        with_own, with_itself = np.vecdot(towards_parts @ covariances[candidate], towards_parts) @ weights
+        # Cells whose neighbours are all the same give no sign of being a niche.
+        return with_own / with_itself if with_itself > 0 else np.inf
+
+    while len(kept) > 2:
+        slopes = [slope_if_mixture(each) for each in kept]
+        if max(slopes) <= _BORDER_SLOPE:
+            break
+        del kept[np.argmax(slopes)]
+    return makeups[kept]
+
+
+def _covariances(cells: Surroundings, rows: Array, makeups: Array) -> Array:
+    """Return the neighbours' sums of products with the own labels, and with themselves, along the make-ups."""
+    others = cells.others[rows] @ makeups.T
+    others -= others.mean(axis=0)
+    return np.array([others.T @ (cells.own[rows] @ makeups.T), others.T @ others])
+
+
+def _nearest_mixture(parts: Array, makeup: Array) -> tuple[Array, float]:
+    """Return the weights of the mixture that comes closest to a make-up, and its squared distance."""
+    equations = np.vstack([parts.T, np.full(len(parts), _SUM_TO_ONE)])
+    weights, distance = nnls(equations, np.append(makeup, _SUM_TO_ONE), maxiter=100 * len(parts))
+    return weights, distance**2
+
+
+def _without_tiny(others: Array, makeups: Array) -> Array:
+    """Drop the niches that too few cells are nearest to, the smallest first."""
+    nearest = kmeans.assign(others, makeups)[0]
+    while (sizes := np.bincount(nearest, minlength=len(makeups))).min() < SMALLEST_SHARE * len(others):
+        smallest = sizes.argmin()
+        makeups = np.delete(makeups, smallest, axis=0)
+        moved = nearest == smallest
+        nearest[nearest > smallest] -= 1
+        nearest[moved] = kmeans.assign(others[moved], makeups)[0]
+    return makeups
