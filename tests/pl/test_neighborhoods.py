@@ -51,8 +51,9 @@ def test_rcn_composition(cells):
     by_patient = pd.crosstab(cells.obs["rcn"], cells.obs["patient"])
     is_one_patient = by_patient.max(axis=1) > by_patient.sum(axis=1) / 2
     assert 0 < is_one_patient.sum() < 4
+    described = nl.get.rcn(cells)["description"]
     names = {
-        rcn: f"{rcn}{'*' if is_one_patient[rcn] else ''} ({(cells.obs['rcn'] == rcn).mean():.0%})"
+        rcn: f"{rcn}{'*' if is_one_patient[rcn] else ''} ({(cells.obs['rcn'] == rcn).mean():.0%}): {described[rcn]}"
         for rcn in by_patient.index
     }
     expected = nl.get.rcn_centroids(cells).rename(index=names)
@@ -63,7 +64,8 @@ def test_rcn_map(cells):
     ax = nl.pl.rcn_map(cells, image="P03_2")
     image = cells[cells.obs["image"] == "P03_2"]
     xy = 0.5 * image.obsm["spatial"]
-    drawn.assert_dots(drawn.dots(ax), *xy.T, image.obs["rcn"].map(drawn.legend(ax)))
+    names = {rcn: f"{rcn}: {description}" for rcn, description in nl.get.rcn(cells)["description"].items()}
+    drawn.assert_dots(drawn.dots(ax), *xy.T, image.obs["rcn"].map(names).map(drawn.legend(ax)))
     # Each square of the grid holds just the cells of one tile.
     found = set()
     for square in ax.collections[1].get_paths():

@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from nichelink._stats import kmeans
 from nichelink._utils.types import Array
 
-SMALLEST_SHARE = 0.01
+_SMALLEST_SHARE = 0.01
 """Of all cells, for a niche to count."""
 
 _MOST_GROUPS = 48
@@ -24,10 +24,15 @@ _LEAST_DIFFERENCE = 0.12
 """Between two make-ups, in SDs of a cell's label."""
 _NOISE_ALLOWANCE = 3
 """How many times its expected sampling error is taken off a squared distance."""
-_BORDER_SLOPE = 0.65
-"""A cell's label follows its neighbours with a slope near 0 inside a niche, and near 1 across a border."""
+_BORDER_SLOPE = 1.1
+"""A cell's label follows its neighbours with a slope near 0 inside a niche, and of 1 or more across a border."""
+_SLOPE_ERRORS = 3
+"""By how many standard errors a niche's slope must lie below that of a border."""
 _SUM_TO_ONE = 10
 """The weight of the equation that makes a mixture's parts sum to 1."""
+_KIND_SPREAD = 0.25
+"""How far an image may lie from its kind, as a part of the least difference between niches."""
+_MOST_STRAYS = 1 / 3
 _TEST_SIZE = 20_000
 _CHANCE_Z = 4
 
@@ -73,10 +78,29 @@ def fine_groups(cells: Surroundings, rng: np.random.Generator) -> Array:
 
 def find_niches(cells: Surroundings, group: Array) -> Array:
     """Return niches × labels: the make-ups of the groups that are neither alike, nor borders, nor tiny."""
-    overall = cells.own.mean(axis=0)
-    least_squared = _LEAST_DIFFERENCE**2 * np.vecdot(overall, 1 - overall)
+    least_squared = _least_squared_difference(cells)
     group = _join_alike(cells.own, group, least_squared)
     return _without_tiny(cells.others, _without_borders(cells, group, least_squared))
+
+
+def images_form_kinds(cells: Surroundings, niches: Array) -> bool:
+    """Tell whether most images that share their nearest niche with another have just that niche's make-up.
+
+    If not, the images vary by degrees, and any number of kinds would be arbitrary.
+    """
+    image = _renumbered(cells.image)
+    makeups = _means(cells.own, image)
+    kind = _renumbered(kmeans.assign(makeups, niches)[0])
+    spread = makeups - _means(cells.own, kind[image])[kind]
+    allowed = _KIND_SPREAD**2 * _least_squared_difference(cells) + _noise(makeups, np.bincount(image))
+    has_company = np.bincount(kind)[kind] > 1
+    is_stray = np.vecdot(spread, spread) > allowed
+    return bool(is_stray[has_company].sum() <= _MOST_STRAYS * has_company.sum())
+
+
+def _least_squared_difference(cells: Surroundings) -> float:
+    overall = cells.own.mean(axis=0)
+    return _LEAST_DIFFERENCE**2 * np.vecdot(overall, 1 - overall)
 
 
 def _renumbered(codes: Array) -> Array:
@@ -114,8 +138,8 @@ def _without_borders(cells: Surroundings, group: Array, least_squared: float) ->
 
     A mixture whose cells don't is evenly mixed tissue, and so a niche. The steepest border goes first.
     """
-    makeups = _means(cells.own, group)
-    reach = least_squared + _noise(makeups, np.bincount(group))
+    makeups, sizes = _means(cells.own, group), np.bincount(group)
+    reach = least_squared + _noise(makeups, sizes)
     covariances = [_covariances(cells, np.flatnonzero(group == each), makeups) for each in range(len(makeups))]
     kept = list(range(len(makeups)))
 
@@ -125,9 +149,11 @@ def _without_borders(cells: Surroundings, group: Array, least_squared: float) ->
         if squared_distance >= reach[candidate]:
             return 0
         towards_parts = np.eye(len(makeups))[parts] - np.eye(len(makeups))[candidate]
-        with_own, with_itself = np.vecdot(towards_parts @ covariances[candidate], towards_parts) @ weights
-        # Cells whose neighbours are all the same give no sign of being a niche.
-        return with_own / with_itself if with_itself > 0 else np.inf
+        both, in_others, in_own = np.vecdot(towards_parts @ covariances[candidate], towards_parts) @ weights
+        if in_others <= 0:
+            return np.inf
+        # The highest slope that the cells allow: a mixture has to show that it is no border.
+        return both / in_others + _SLOPE_ERRORS * np.sqrt(max(0, in_own) / in_others / sizes[candidate])
 
     while len(kept) > 2:
         slopes = [slope_if_mixture(each) for each in kept]
@@ -138,10 +164,10 @@ def _without_borders(cells: Surroundings, group: Array, least_squared: float) ->
 
 
 def _covariances(cells: Surroundings, rows: Array, makeups: Array) -> Array:
-    """Return the neighbours' sums of products with the own labels, and with themselves, along the make-ups."""
-    others = cells.others[rows] @ makeups.T
-    others -= others.mean(axis=0)
-    return np.array([others.T @ (cells.own[rows] @ makeups.T), others.T @ others])
+    """Along the make-ups, return the sums of products of neighbours and own labels, and those of each with itself."""
+    others, own = cells.others[rows] @ makeups.T, cells.own[rows] @ makeups.T
+    others, own = others - others.mean(axis=0), own - own.mean(axis=0)
+    return np.array([others.T @ own, others.T @ others, own.T @ own])
 
 
 def _nearest_mixture(parts: Array, makeup: Array) -> tuple[Array, float]:
@@ -154,7 +180,7 @@ def _nearest_mixture(parts: Array, makeup: Array) -> tuple[Array, float]:
 def _without_tiny(others: Array, makeups: Array) -> Array:
     """Drop the niches that too few cells are nearest to, the smallest first."""
     nearest = kmeans.assign(others, makeups)[0]
-    while (sizes := np.bincount(nearest, minlength=len(makeups))).min() < SMALLEST_SHARE * len(others):
+    while (sizes := np.bincount(nearest, minlength=len(makeups))).min() < _SMALLEST_SHARE * len(others):
         smallest = sizes.argmin()
         makeups = np.delete(makeups, smallest, axis=0)
         moved = nearest == smallest

@@ -27,6 +27,8 @@ from nichelink._utils.parallel import Client, serial_blas
 from nichelink._utils.types import Array, Data, Seed
 
 _NO_NICHES = "The tissue has no niches beyond chance: cells are no more like their neighbours than with shuffled labels"
+_ONLY_IMAGES_DIFFER = "Within images, the tissue has no niches beyond chance. Only whole images differ"
+_KINDS_OF_IMAGE = f"{_ONLY_IMAGES_DIFFER}, so these RCNs are kinds of image, and say nothing of where cells lie."
 
 
 class _Sample(NamedTuple):
@@ -76,7 +78,14 @@ def _fit_by_count(cells: Surroundings, shares: Array, most: int, rng: np.random.
         )
         return whole_tissue, curve
 
-    _warn_if_only_images_differ(cells)
+    if not niche_count.resemble_neighbors(cells, within_images=True):
+        if not niche_count.images_form_kinds(cells, niches):
+            warn(
+                f"{_ONLY_IMAGES_DIFFER}, and by degrees, so all cells are in one RCN. To compare the images, use their "
+                "labels' proportions from nl.tl.region_features."
+            )
+            return whole_tissue, curve
+        warn(_KINDS_OF_IMAGE)
     if len(niches) > most:
         warn(f"The tissue has {len(niches)} niches, but `max_clusters` allows only {most} RCNs. Raise it to get all.")
         return kmeans.fit_centroids(shares, most, rng), curve
@@ -85,20 +94,12 @@ def _fit_by_count(cells: Surroundings, shares: Array, most: int, rng: np.random.
 
 def _fit_by_elbow(cells: Surroundings, shares: Array, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Return as many centroids as the elbow suggests, and the inertia of up to `most` clusters."""
-    if niche_count.resemble_neighbors(cells, within_images=False):
-        _warn_if_only_images_differ(cells)
-    else:
+    if not niche_count.resemble_neighbors(cells, within_images=False):
         warn(f"{_NO_NICHES}, so these RCNs only cut up noise.")
+    elif not niche_count.resemble_neighbors(cells, within_images=True):
+        warn(_KINDS_OF_IMAGE)
     curve = kmeans.inertia_curve(shares, most, rng)
     return kmeans.fit_centroids(shares, kmeans.elbow(curve), rng), curve
-
-
-def _warn_if_only_images_differ(cells: Surroundings) -> None:
-    if not niche_count.resemble_neighbors(cells, within_images=True):
-        warn(
-            "Within images, the tissue has no niches beyond chance. The images differ in their labels' shares, so "
-            "these RCNs are kinds of image, and tell nothing about how cells are arranged."
-        )
 
 
 class _Assigned(NamedTuple):
@@ -125,7 +126,7 @@ def rcn(
     *,
     radius: float = 60,
     n_clusters: int | Literal["elbow"] | None = None,
-    max_clusters: int = 20,
+    max_clusters: int = 30,
     n_bootstraps: int = 10,
     connectivity_key: str | None = None,
     within: str | None = None,
