@@ -9,6 +9,8 @@ import pyarrow as pa
 
 import nichelink as nl
 
+COHORTS = Path(__file__).parents[2] / "shared" / "data" / "cohorts"
+
 
 def uniform_cells(n_images, n_cells, n_labels, per_mm2=12_800 / 3, seed=0):
     rng = np.random.default_rng(seed)
@@ -64,7 +66,7 @@ def with_states(cells):
 
 def real_cohort(name, microns_per_pixel):
     """A public cohort from the folder beside the checkout, or None."""
-    folder = Path(__file__).parents[2] / "shared" / "data" / "cohorts" / name
+    folder = COHORTS / name
     if not folder.is_dir():
         return None
     cells = nl.io.read_cells(folder / "cells.parquet", microns_per_pixel=microns_per_pixel)

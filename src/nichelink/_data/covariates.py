@@ -1,15 +1,17 @@
 """Clinical columns to adjust for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from nichelink._data.columns import column
+from nichelink._data.columns import dense, row_values
 from nichelink._data.factors import factor
+from nichelink._data.feature_sources import feature_source
 from nichelink._data.masks import drop_missing
 from nichelink._stats.scaling import Scaling
+from nichelink._utils.checks import require_key
 from nichelink._utils.types import Array
 
 _MAX_LEVELS = 100
@@ -20,13 +22,23 @@ def level_column_name(key: str, level: str) -> str:
     return f"{key}: {level}"
 
 
-def read_covariates(adata: AnnData, rows: Array, names: Sequence[str]) -> tuple[Array, pd.DataFrame]:
+def covariate_values(adata: AnnData, name: str, layer: str | None, use_rep: str | None) -> pd.Series:
+    """Return an ``obs`` column, or else a feature, such as a label's proportion."""
+    if name not in adata.obs and use_rep is not None:
+        source, described = feature_source(adata, layer, use_rep)
+        if name in described.index:
+            return pd.Series(dense(source[:, [described.index.get_loc(name)]]).ravel(), adata.obs_names)
+    require_key(name, [*adata.obs.columns, *adata.var_names], "`obs` or the features")
+    return row_values(adata, name, layer)
+
+
+def code_covariates(covariates: Mapping[str, pd.Series], rows: Array) -> tuple[Array, pd.DataFrame]:
     """Return the rows that have all covariates, and those as numbers."""
-    for name in names:
-        rows = rows[drop_missing(column(adata, name).iloc[rows], name)]
+    for name, given in covariates.items():
+        rows = rows[drop_missing(given.iloc[rows], name)]
     columns = {}
-    for name in names:
-        values = adata.obs[name].iloc[rows]
+    for name, given in covariates.items():
+        values = given.iloc[rows]
         if pd.api.types.is_numeric_dtype(values):
             columns[name] = values.to_numpy(np.float64)
             if np.isinf(columns[name]).any():

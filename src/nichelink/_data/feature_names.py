@@ -63,7 +63,7 @@ def describe_family(name: str, labels: list[str], radii: Array) -> pd.DataFrame:
             "is_mirror": family.symmetric & (center > neighbor),
         }
     )
-    return table[center != neighbor] if family.labels == "marker" else table
+    return table if family.has_self_pairs else table[center != neighbor]
 
 
 def describe_by_name(names: Sequence[object]) -> pd.DataFrame:
@@ -116,3 +116,9 @@ def _describe_region_feature(match: re.Match[str]) -> dict[str, Any] | None:
 def is_symmetric(family: str) -> bool:
     """Tell whether a family's pairs are the same in both directions."""
     return family in FAMILIES and FAMILIES[family].symmetric
+
+
+def uses_parents(described: pd.DataFrame) -> bool:
+    """Tell whether any of some features depends on the parents."""
+    dealt = [name for name, family in FAMILIES.items() if family.uses_parents]
+    return "family" in described and bool(described["family"].isin(dealt).any())

@@ -8,14 +8,16 @@ import pandas as pd
 from anndata import AnnData
 
 from nichelink._data.columns import dense
+from nichelink._data.feature_names import uses_parents
 from nichelink._data.feature_sources import feature_source, flag
 from nichelink._data.masks import as_mask
+from nichelink._data.parents import PARENTS_COLUMN, require_same_parents
 from nichelink._data.rcn_fits import fits_under, keys_with_fits, require_one_fit
 from nichelink._utils.checks import as_list, listing, require_choice, require_key, require_room
 from nichelink._utils.names import unique_names
 from nichelink._utils.types import Array, Mask, Transform
 
-_SIGNED_FAMILIES = ["delta_l", "cluster_score", "enrichment"]
+_SIGNED_FAMILIES = ["delta_l", "cluster_score", "enrichment", "near"]
 _ROWS_CHECKED_FOR_FRACTIONS = 10_000
 
 
@@ -29,6 +31,10 @@ class Features:
     """Which features are log(1 + x) of the stored values."""
     described: pd.DataFrame
     """One row per feature: what the tool that made it recorded."""
+    columns: Array
+    """Their positions in the table."""
+    resolution: float
+    """The relative rounding error of the stored values."""
 
     @property
     def is_log2(self) -> Array:
@@ -56,9 +62,10 @@ def read_features(
     transform: Transform = "auto",
     outcome: str | None = None,
     families: Sequence[str] | None = None,
+    covariates: Sequence[str] = (),
     mirrors: bool = False,
 ) -> Features:
-    """Read features from ``X``, a layer or ``obsm``. The outcome is never among them.
+    """Read features from ``X``, a layer or ``obsm``. The outcome and the covariates are never among them.
 
     A symmetric pair is read in one direction, unless `mirrors`.
     """
@@ -67,7 +74,7 @@ def read_features(
     chosen = _chosen_by_mask(described, mask_var)
     if families is not None:
         chosen = chosen & _in_families(described, as_list(families))
-    is_outcome = described.index == outcome
+    is_outcome = described.index.isin([outcome, *(name for name in covariates if name not in adata.obs)])
     if not mirrors:
         chosen = chosen & ~_repeats(described, chosen, is_outcome)
     columns = np.flatnonzero(chosen & ~is_outcome)
@@ -76,6 +83,8 @@ def read_features(
     require_room(8 * len(rows) * len(columns), "The features", "Narrow them with `mask_obs` or `mask_var`")
     for key in keys_with_fits(adata):
         require_one_fit(key, fits_under(adata, key), described.index[columns])
+    if PARENTS_COLUMN in adata.obs and uses_parents(described.iloc[columns]):
+        require_same_parents(adata.obs[PARENTS_COLUMN].iloc[rows].unique())
 
     selected = source[rows]
     if len(columns) < len(described):
@@ -87,7 +96,9 @@ def read_features(
     described = _without_rescaled_counts(described, values)
     logged = _to_be_logged(described, values, transform)
     np.log1p(values, out=values, where=True if logged.all() else logged)  # A mask would slow the common case.
-    return Features(values, unique_names(described.index), logged, described.reset_index(drop=True))
+    resolution = float(np.finfo(source.dtype if source.dtype.kind == "f" else np.float64).eps)
+    names = unique_names(described.index)
+    return Features(values, names, logged, described.reset_index(drop=True), columns, resolution)
 
 
 def _chosen_by_mask(described: pd.DataFrame, mask_var: Mask) -> Array:
@@ -141,9 +152,3 @@ def _to_be_logged(described: pd.DataFrame, values: Array, transform: Transform) 
     if transform == "log1p" and has_negatives.any():
         raise ValueError(f"{listing(described.index[has_negatives])} hold negative values. Leave `transform` out.")
     return np.full(len(described), transform == "log1p")
-
-
-def name_features(table: pd.DataFrame, features: Features) -> pd.DataFrame:
-    """Add each feature's name, and what it measures."""
-    measures = features.described.filter(["family", "center", "neighbor", "radius"])
-    return table.assign(feature=features.names).join(measures)

@@ -8,8 +8,8 @@ import pandas as pd
 from anndata import AnnData
 
 from nichelink._data.cohort import Cohort
-from nichelink._data.columns import row_values
-from nichelink._data.covariates import read_covariates
+from nichelink._data.columns import column, row_values
+from nichelink._data.covariates import code_covariates, covariate_values
 from nichelink._data.factors import Factor
 from nichelink._data.features import Features, read_features
 from nichelink._data.masks import describe_mask, drop_missing, select_rows
@@ -51,7 +51,13 @@ class Selection:
             transform=self.transform,
             outcome=outcome,
             families=self.families,
+            covariates=as_list(self.covariates),
         )
+
+    def read_covariates(self, adata: AnnData, rows: Array) -> tuple[Array, pd.DataFrame]:
+        """Return the rows that have all covariates, and those as numbers."""
+        columns = {name: covariate_values(adata, name, self.layer, self.use_rep) for name in as_list(self.covariates)}
+        return code_covariates(columns, rows)
 
     def units(self, patients: Factor) -> Array:
         """Return the codes of what folds, permutations and bootstraps move whole: patients, or single rows."""
@@ -103,8 +109,10 @@ class Inputs:
         )
 
 
-def read_inputs(cohort: Cohort, outcome: str, selection: Selection, reference: object = None) -> Inputs:
-    """Read the outcome, the covariates and the features of the rows that have the first two."""
+def read_inputs(
+    cohort: Cohort, outcome: str, selection: Selection, reference: object = None, *, also_needed: str | None = None
+) -> Inputs:
+    """Read the rows that have the outcome, the covariates and any column that is `also_needed`."""
     adata = cohort.adata
     covariate_keys = as_list(selection.covariates)
     require_key(outcome, [*adata.obs.columns, *adata.var_names], "`obs` or `var_names`")
@@ -116,7 +124,10 @@ def read_inputs(cohort: Cohort, outcome: str, selection: Selection, reference: o
     values = row_values(adata, outcome, selection.layer)
     selected = select_rows(adata, selection.mask_obs)
     with_outcome = selected[drop_missing(values.iloc[selected], outcome)]
-    rows, covariates = read_covariates(adata, with_outcome, covariate_keys)
+    n_missing_outcome = len(selected) - len(with_outcome)
+    if also_needed is not None:
+        with_outcome = with_outcome[drop_missing(column(adata, also_needed).iloc[with_outcome], also_needed)]
+    rows, covariates = selection.read_covariates(adata, with_outcome)
     patients = cohort.patients.take(rows)
     target = as_outcome(outcome, values.iloc[rows], selection.units(patients), reference)
     features = selection.features(adata, rows, outcome)
@@ -125,6 +136,6 @@ def read_inputs(cohort: Cohort, outcome: str, selection: Selection, reference: o
         outcome=outcome,
         classes=target.classes,
         reference=None if reference is None else target.classes[0],
-        n_missing_outcome=len(selected) - len(with_outcome),
+        n_missing_outcome=n_missing_outcome,
     )
     return Inputs(rows, features, target, patients, covariates, params)

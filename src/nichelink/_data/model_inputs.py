@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from nichelink._data.columns import column
-from nichelink._data.covariates import level_column_name
+from nichelink._data.covariates import covariate_values, level_column_name
 from nichelink._data.factors import factor
 from nichelink._data.feature_sources import feature_source, flag
 from nichelink._data.features import Features, read_features
@@ -53,7 +53,7 @@ def reread_inputs(adata: AnnData, rows: Array, params: SelectionParams, wanted: 
     is_covariate = flag(wanted, "is_covariate")
     values = np.full((len(rows), len(names)), np.nan)
     for j in np.flatnonzero(is_covariate):
-        values[:, j] = _covariate(adata, rows, params.covariates, names[j])
+        values[:, j] = _covariate(adata, rows, params, names[j])
     if is_covariate.all():
         return StoredInputs(values, None)
 
@@ -71,10 +71,11 @@ def reread_inputs(adata: AnnData, rows: Array, params: SelectionParams, wanted: 
     return StoredInputs(values, features)
 
 
-def _covariate(adata: AnnData, rows: Array, keys: list[str], name: str) -> Array:
+def _covariate(adata: AnnData, rows: Array, params: SelectionParams, name: str) -> Array:
     """Read a numeric covariate, or the 0/1 column of one level."""
+    keys = params.covariates
     if name in keys:
-        values = column(adata, name).iloc[rows]
+        values = covariate_values(adata, name, params.layer, params.use_rep).iloc[rows]
         if not pd.api.types.is_numeric_dtype(values):
             raise ValueError(f"The model took the covariate {name!r} as a number, but here it is text. Convert it.")
         return values.to_numpy(np.float64, na_value=np.nan)

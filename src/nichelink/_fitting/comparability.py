@@ -8,9 +8,11 @@ import pandas as pd
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.factors import factor
+from nichelink._data.feature_names import uses_parents
 from nichelink._data.feature_sources import flag
 from nichelink._data.features import Features
 from nichelink._data.model_inputs import StoredInputs, as_in_training, feature_shift
+from nichelink._data.parents import PARENTS_COLUMN, REST, require_same_parents
 from nichelink._data.rcn_fits import FIT_SUFFIX, fits_under, has_numbered_rcn, keys_with_fits
 from nichelink._results.reading import find
 from nichelink._results.tissue import RegionFeaturesRecord
@@ -123,6 +125,10 @@ def require_same_meaning(new: Side, source: Side, wanted: pd.DataFrame) -> None:
         _require_same_rcns(new.cohort, source.cohort)
     if families := set(source.inputs.features.described.get("family", [])) & set(FAMILIES):
         _require_same_regions(new.cohort, source.cohort, families)
+    if uses_parents(source.inputs.features.described):
+        # A table of format 1 dealt all labels as one set.
+        marks = [side.cohort.adata.obs.get(PARENTS_COLUMN, pd.Series([REST])) for side in (new, source)]
+        require_same_parents(pd.concat(marks).astype(str).unique())
 
 
 def _scale(features: Features) -> str | None:

@@ -44,10 +44,15 @@ def _from_format_1(key: str, entry: Entry) -> Entry:
         entry["wrote"] = [f"obs/{key}" if params["exclusive"] else f"obsm/{key}"]
     elif tool == "tl.colocalization" and "by" in params:
         params["compartment_key"] = params.pop("by")
+    elif tool == "tl.ripley":
+        entry["delta_scales_with_null"] = True
+    elif tool == "tl.survival":
+        params.update(method="cox", adjust_for_batch=False)
     elif tool == "tl.rcn":
         params["n_bootstraps"] = len(entry["stability"])
         entry["is_transferred"] = "inertia" not in entry
     elif tool == "tl.compare":
+        params["adjust_for_batch"] = False
         params["n_shuffles"] = len(entry.get("false_positive_rates", []))
     elif tool == "tl.balance":
         params["covariates"] = list(entry["table"]["covariate"].unique())

@@ -40,6 +40,8 @@ class TestsRecord(Record):
     needs_patients = True
     params: SelectionParams
     tests: pd.DataFrame
+    by_radius: pd.DataFrame | None
+    """A row for each feature, if `tests` has one for each pair."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +49,9 @@ class CompareParams(OutcomeParams):
     """The arguments of `tl.compare`."""
 
     method: str
+    interaction: str | None
+    adjust_for_batch: bool
+    """Whether the tests were adjusted, which takes two batches."""
     model: str | None
     """The random effects that the design called for."""
     adjustment: str
@@ -65,6 +70,8 @@ class CompareRecord(TestsRecord):
     params: CompareParams
     false_positive_rates: Array | None = None
     """Each shuffle's share of p-values up to 0.05."""
+    false_hits: Array | None = None
+    """Each shuffle's number of adjusted p-values up to 0.05."""
     null_pvalues: Array | None = None
     """The histogram of all shuffles' p-values, in bins of 0.05."""
 
@@ -75,6 +82,8 @@ class SurvivalParams(SelectionParams):
 
     time_key: str
     event_key: str
+    method: str
+    adjust_for_batch: bool
     adjustment: str
 
 
@@ -87,7 +96,7 @@ class SurvivalRecord(TestsRecord):
     patients: pd.DataFrame
     """Each ``patient``'s ``time`` and ``event``."""
     means: Array
-    """Patients × features, in the order of `tests`."""
+    """Patients × features, in the order of `by_radius`, or else of `tests`."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -99,6 +99,18 @@ class RipleyRecord(Record):
     K: Array
     K_null: Array
     """Its axes of labels have length one, unless regions pool several images."""
+    n_cells: Array | None
+    """Regions × labels."""
+    delta_scales_with_null: bool = False
+    """Format 1 gave ΔL in units of the null's L, instead of the radius."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DealtRecord(Record):
+    """A result that compares with labels dealt at random."""
+
+    parents: pd.DataFrame | None
+    """Each ``label``'s ``parent``."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,11 +119,13 @@ class ColocalizationParams(LabelParams):
 
     radius: float
     compartment_key: str | None
+    parents: str | None
+    """Whether they were found ("auto") or "given", or None for one set."""
     for_squidpy: bool | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class ColocalizationRecord(Record):
+class ColocalizationRecord(DealtRecord):
     """Neighbour pairs, as regions × centres × neighbours."""
 
     tool = "tl.colocalization"
@@ -132,7 +146,9 @@ class RegionFeaturesParams(LabelParams):
 
     by: str | None
     families: list[str]
-    radii: Array
+    radii: Array | None
+    """None gives each family its own."""
+    parents: str | None
     compartment_key: str | None
     correction: str
     null: str
@@ -146,7 +162,7 @@ class RegionFeaturesParams(LabelParams):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RegionFeaturesRecord(Record):
+class RegionFeaturesRecord(DealtRecord):
     """How a region table was made. Its design is that of the cells."""
 
     tool = "tl.region_features"

@@ -118,7 +118,7 @@ class Summary:
         table.obsm["spatial"] = np.vstack([piece.centers for piece in pieces])[order]
         batches = [batch for piece in pieces for batch in piece.values]
         del pieces
-        arrays = [np.empty((table.n_obs, *values.shape[1:])) for values in batches[0]]
+        arrays = [np.empty((table.n_obs, *values.shape[1:]), values.dtype) for values in batches[0]]
         # Batches are moved one at a time and let go, so the result is never held twice.
         place, start = np.argsort(order), 0
         batches.reverse()
@@ -130,9 +130,9 @@ class Summary:
         return table, arrays
 
 
-def with_features(table: AnnData, X: Array, var: pd.DataFrame) -> AnnData:
+def with_features(table: AnnData, X: Array, var: pd.DataFrame, layers: dict[str, Array] | None = None) -> AnnData:
     """Give a table of regions its features."""
-    return AnnData(X, obs=table.obs, var=var, obsm=dict(table.obsm), uns=table.uns)
+    return AnnData(X, obs=table.obs, var=var, obsm=dict(table.obsm), layers=layers, uns=table.uns)
 
 
 def store_summary(

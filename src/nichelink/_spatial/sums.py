@@ -17,9 +17,8 @@ from nichelink._spatial.index import Entries, Index, build_index, sort_labels
 from nichelink._spatial.nearest import nearest_distances
 from nichelink._spatial.pairs import PairSums, sum_pairs
 from nichelink._spatial.windows import edge_distances, sides
-from nichelink._stats.mantel import expected_pairs, pair_variance
 from nichelink._utils.caching import cached_property
-from nichelink._utils.groups import group_rows, group_sums, one_group, ratio
+from nichelink._utils.groups import group_rows, group_sums, indicator, one_group, ratio
 from nichelink._utils.parallel import run, tapered_chunks
 from nichelink._utils.types import Array
 
@@ -42,9 +41,22 @@ def tissue_areas(coordinates: Array, image: Array, n_images: int) -> Array:
     return disc_area / (n_neighbors.ravel() + 1)
 
 
+def with_unlabelled(members: sparse.csr_array, group: Array, n_groups: int) -> sparse.csr_array:
+    """Add a label for the unlabelled cells of each group."""
+    n_cells, n_labels = members.shape
+    is_unlabelled = np.diff(members.indptr) == 0
+    if not is_unlabelled.any():
+        return sparse.csr_array((members.data, members.indices, members.indptr), (n_cells, n_labels + n_groups))
+    return sparse.hstack([members, indicator(np.where(is_unlabelled, group, -1), n_groups)], format="csr")
+
+
+def overlaps(part: Array, n_parts: int, members: sparse.csr_array) -> Array:
+    """Return parts × labels × labels: the cells that have both."""
+    return _overlaps(part, n_parts, members.indptr, members.indices, members.shape[1])
+
+
 @numba.njit(cache=True, nogil=True)
 def _overlaps(part: Array, n_parts: int, offsets: Array, labels: Array, n_labels: int) -> Array:
-    """Return parts × labels × labels: the cells that have both."""
     both = np.zeros((n_parts, n_labels, n_labels))
     for cell in range(len(part)):
         for a in range(offsets[cell], offsets[cell + 1]):
@@ -57,7 +69,7 @@ def _overlaps(part: Array, n_parts: int, offsets: Array, labels: Array, n_labels
 class RegionSums:
     """Cells in regions. Each sum is computed when first asked for, with the regions on axis 0.
 
-    The private sums have the parts on axis 0 instead, and `_pool` adds them up.
+    The private sums have the parts on axis 0 instead, and `pool` adds them up.
     """
 
     coordinates: Array
@@ -75,7 +87,8 @@ class RegionSums:
     """Anything else that a statistic needs of each cell."""
 
     @property
-    def _n_parts(self) -> int:
+    def n_parts(self) -> int:
+        """The number of parts."""
         return len(self.region)
 
     @property
@@ -88,7 +101,7 @@ class RegionSums:
 
     def map(self, statistic: Callable[["RegionSums"], Result], description: str) -> list[Result]:
         """Apply a statistic to a few regions at a time, which bounds the memory and fills the cores."""
-        cells = group_rows(self.part, self._n_parts)
+        cells = group_rows(self.part, self.n_parts)
         first_part = np.searchsorted(self.region, np.arange(self._n_regions + 1))
         # A batch is filled by its cells and by its parts' bins of pairs, so the bins are priced in cells.
         bins_per_part = (self._n_labels + 2) ** 2 * len(self.radii)
@@ -111,19 +124,19 @@ class RegionSums:
 
         return run(apply, tapered_chunks(running_cost, _CELLS_PER_BATCH), description)
 
-    def _pool(self, by_part: Array) -> Array:
+    def pool(self, by_part: Array) -> Array:
         """Add up each region's parts."""
-        if self._n_parts == self._n_regions:
+        if self.n_parts == self._n_regions:
             return by_part
         first_part = np.searchsorted(self.region, np.arange(self._n_regions))
         return np.add.reduceat(by_part, first_part)
 
     def total(self, values: Array) -> Array:
         """Sum a value of each cell."""
-        return self._pool(self._by_part(values))
+        return self.pool(self._by_part(values))
 
     def _by_part(self, values: Array) -> Array:
-        return group_sums(values, self.part, self._n_parts)
+        return group_sums(values, self.part, self.n_parts)
 
     def _by_label(self, members: sparse.csr_array, values: Array) -> Array:
         """Return parts × labels × columns: the sum of `values` over each label's cells."""
@@ -131,34 +144,31 @@ class RegionSums:
         # Give each part its own copy of the labels, and one product makes all the sums.
         labels_per_cell = np.diff(members.indptr)
         column = np.repeat(self.part.astype(np.int64), labels_per_cell) * n_labels + members.indices
-        shape = (n_cells, self._n_parts * n_labels)
+        shape = (n_cells, self.n_parts * n_labels)
         in_part = sparse.csr_array((np.ones(len(column)), column, members.indptr), shape=shape)
         sums = in_part.T @ values
-        return sums.reshape(self._n_parts, n_labels, -1)
-
-    def _overlap(self, members: sparse.csr_array) -> Array:
-        return _overlaps(self.part, self._n_parts, members.indptr, members.indices, members.shape[1])
+        return sums.reshape(self.n_parts, n_labels, -1)
 
     def overlap(self, members: sparse.csr_array) -> Array:
         """Count the cells that have both of two labels. The diagonal counts each label."""
-        return self._pool(self._overlap(members))
+        return self.pool(overlaps(self.part, self.n_parts, members))
 
     def tally(self, members: sparse.csr_array) -> Array:
         """Count the cells of each label."""
         counts = self._by_label(members, np.ones(len(self.part)))
-        return self._pool(counts[..., 0])
+        return self.pool(counts[..., 0])
 
     # From here on, sums broadcast to regions (or parts) × centres × neighbours × radii.
 
     @cached_property
     def _n(self) -> Array:
-        n_cells = np.bincount(self.part, minlength=self._n_parts)
+        n_cells = np.bincount(self.part, minlength=self.n_parts)
         return n_cells.astype(np.float64)[:, None, None, None]
 
     @cached_property
     def _n_both(self) -> Array:
         """The number of cells that are both A and B."""
-        return self._overlap(self.members)[..., None]
+        return overlaps(self.part, self.n_parts, self.members)[..., None]
 
     @cached_property
     def _n_a(self) -> Array:
@@ -175,26 +185,27 @@ class RegionSums:
         return self._n_a * self._n_b - self._n_both
 
     @cached_property
-    def _index(self) -> Index:
-        return build_index(self.coordinates, self.part, self._n_parts)
+    def index(self) -> Index:
+        """The cells in search order."""
+        return build_index(self.coordinates, self.part, self.n_parts)
 
     @cached_property
     def _entries(self) -> Entries:
-        return sort_labels(self._index, self.members)
+        return sort_labels(self.index, self.members)
 
     @cached_property
     def _pairs(self) -> PairSums:
-        return sum_pairs(self._index, self._entries, self._n_labels, self.radii, self.windows, self.correction)
+        return sum_pairs(self.index, self._entries, self._n_labels, self.radii, self.windows, self.correction)
 
     @property
     def n(self) -> Array:
         """The number of cells."""
-        return self._pool(self._n)
+        return self.pool(self._n)
 
     @property
     def n_center(self) -> Array:
         """n_A."""
-        return self._pool(self._n_a)
+        return self.pool(self._n_a)
 
     @property
     def n_neighbor(self) -> Array:
@@ -210,31 +221,22 @@ class RegionSums:
     @property
     def pairs(self) -> Array:
         """S, the ordered neighbour pairs."""
-        return self._pool(self._pairs.plain)
+        return self.pool(self._pairs.plain)
 
     @property
-    def expected(self) -> Array:
-        """The mean of S under random labelling within each part."""
-        return self._pool(expected_pairs(self._n, self._pairs.all_plain, self._possible_pairs))
-
-    @property
-    def variance(self) -> Array:
-        """The variance of S under random labelling within each part."""
-        all_cells = one_group(len(self.part))
-        degrees = count_neighbors(self.coordinates, self.part, self._n_parts, all_cells, self.radii)[..., 0]
-        squared_degrees = self._by_part(degrees.astype(np.float64) ** 2)[:, None, None]
-        by_part = pair_variance(self._n, self._pairs.all_plain, squared_degrees, self._n_a, self._n_b, self._n_both)
-        return self._pool(by_part)
+    def all_pairs_by_part(self) -> Array:
+        """The ordered neighbour pairs of all cells, whatever their labels, in each part."""
+        return self._pairs.all_plain
 
     @property
     def nearest(self) -> Array:
         """The mean distance from a centre to the nearest neighbour."""
-        distances = nearest_distances(self._index, self._entries, self._n_labels, len(self.part))
+        distances = nearest_distances(self.index, self._entries, self._n_labels, len(self.part))
         np.nan_to_num(distances, copy=False)
         sums = self._by_label(self.members, distances)[..., None]
         # The centres that have such a neighbour: all, except where the only one is the centre itself.
         n_centers = self._n_a * (self._n_b > 0) - self._n_both * (self._n_b == 1)
-        return ratio(self._pool(sums), self._pool(n_centers))
+        return ratio(self.pool(sums), self.pool(n_centers))
 
     @cached_property
     def ripley(self) -> tuple[Array, Array]:
@@ -259,15 +261,15 @@ class RegionSums:
 
         weighted = self._pairs.weighted
         k_null = ratio(self._pairs.all_weighted, all_possible * per_area)
-        if self._n_parts == self._n_regions:
+        if self.n_parts == self._n_regions:
             k = weighted * ratio(self.enough, possible) * ratio(1.0, per_area)
             return k, k_null
 
         # A ratio of sums is the parts' mean K, weighted by their denominators. The null takes the same weights.
         denominators = possible * per_area
-        total = self._pool(denominators) * self.enough
-        k = ratio(self._pool(weighted * (per_area > 0)), total)
-        pooled_null = ratio(self._pool(denominators * np.nan_to_num(k_null)), total)
+        total = self.pool(denominators) * self.enough
+        k = ratio(self.pool(weighted * (per_area > 0)), total)
+        pooled_null = ratio(self.pool(denominators * np.nan_to_num(k_null)), total)
         return k, pooled_null
 
 
@@ -276,7 +278,10 @@ def ripley_l(k: Array) -> Array:
     return np.sqrt(k / np.pi)
 
 
-def delta_l(k: Array, k_null: Array) -> Array:
-    """Return L − L_null to first order. Being linear in K, it has no bias for rare labels, as the plain one has."""
-    # K = πL², so dL / dK = 1 / (2πL).
-    return ratio(k - k_null, 2 * np.pi * ripley_l(k_null))
+def delta_l(k: Array, k_null: Array, radii: Array) -> Array:
+    """Return L − L_null to first order, as it would be if L_null were the radius.
+
+    Being linear in K, it has no bias for rare labels, as the plain difference has. And the window's area cancels, so a
+    stray cell that stretches the window does not change it.
+    """
+    return radii * (ratio(k, k_null) - 1) / 2

@@ -1,173 +1,181 @@
-"""Test each feature against an outcome, with the model that the design calls for."""
+"""Test each feature against an outcome."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special
 
-from nichelink._stats.mixed import Estimates, Structure, fit_models
-from nichelink._stats.nonparametric import permutation_pvalues, rank_pvalues
-from nichelink._stats.outcomes import Classes, Outcome
-from nichelink._utils.groups import group_means, group_sums, is_constant_within, ratio
+from nichelink._stats.contrasts import Contrast, Term, contrast_of, terms_of
+from nichelink._stats.measurements import Measurements, PerPatient
+from nichelink._stats.mixed_designs import fit_outcome, fit_product
+from nichelink._stats.nonparametric import adjusted_rank_pvalues, permutation_pvalues, rank_pvalues
+from nichelink._stats.outcomes import Outcome
+from nichelink._stats.robust import Adjuster, Fit, precision_weights, pull_in, regress
+from nichelink._utils.groups import group_sums
 from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
 
-Method = Literal["mixed", "wilcoxon", "permutation"]
-Adjustment = Literal["bh", "bonferroni"]
+Method = Literal["robust", "mixed", "wilcoxon", "permutation"]
 
-FORMULAS = {
-    "ordinary": "ordinary regression",
-    "paired": "paired regression",
-    "intercept": "(1|patient)",
-    "groups": "(1|patient) + (1|patient:outcome)",
-    "slope": "(1 + outcome|patient)",
-}
-_VALUES_PER_CHUNK = 1_000_000
+_VALUES_PER_CHUNK = 40_000
+"""The default test passes over its arrays many times, so they should fit the processor's cache."""
+_FEWEST_FEATURES_PER_CHUNK = 4
 
+_SPARE_PATIENTS = 10
+"""`near` is adjusted for how common the neighbour is once this many degrees of freedom can pay for it."""
 
-def adjust(pvalues: Array, method: Adjustment) -> Array:
-    """Correct the p-values that there are for their number."""
-    tested = ~np.isnan(pvalues)
-    adjusted = np.full(len(pvalues), np.nan)
-    if tested.any():
-        given = pvalues[tested]
-        adjusted[tested] = stats.false_discovery_control(given) if method == "bh" else np.minimum(given * len(given), 1)
-    return adjusted
+_NO_RESIDUAL = 1e-7
+"""An error below this share of the effect is rounding."""
 
 
-def structure_of(outcome: Outcome) -> Structure:
-    """Choose the random effects."""
-    if outcome.n_patients == len(outcome.y):
-        return "ordinary"
-    if outcome.is_per_patient:
-        return "intercept"
-    n_cells = len(np.unique(outcome.patient * len(outcome.y) + np.unique(outcome.y, return_inverse=True)[1]))
-    if isinstance(outcome, Classes):
-        return "paired" if n_cells == len(outcome.y) else "groups"
-    # Two rows per patient can't tell a patient's slope from noise.
-    return "slope" if np.bincount(outcome.patient).max() > 2 else "paired"
+class _Estimates(NamedTuple):
+    """Per feature."""
+
+    effect: Array
+    se: Array
+    df: Array
+    pvalue: Array
+    n_used: Array
+    """The patients who have a value."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Comparison:
     """Features, and the way to test them."""
 
-    Y: Array
+    features: Measurements
+    outcome_name: str
     covariates: Array
+    interaction: list[Term]
+    """The terms across which the outcome's effect may differ, if that is the question."""
     method: Method
     min_patients: int
     n_permutations: int = 0
-    sets: Array | None = None
+    max_t_sets: Array | None = None
     """Numbers the features that share one max-T test."""
     seed: int = 0
+    confounder: str = "a covariate"
+
+    def contrasts(self, outcome: Outcome) -> list[Contrast]:
+        """Return what is tested."""
+        terms = terms_of(outcome, self.outcome_name)
+        questions = [[term, other] for term in terms for other in self.interaction] or [[term] for term in terms]
+        return [contrast_of(question, outcome.patient, self.covariates) for question in questions]
 
     def run(self, outcome: Outcome) -> list[pd.DataFrame]:
         """Return a table per contrast, with a row per feature."""
-        n_contrasts = outcome.columns().shape[1]
-        fitted = self._mixed(outcome, n_contrasts) if self.method == "mixed" else None
-        return [self._contrast(outcome, level, fitted) for level in range(1, n_contrasts + 1)]
-
-    def _mixed(self, outcome: Outcome, n_contrasts: int) -> Estimates:
-        structure, covariates = structure_of(outcome), self.covariates
-        if structure == "paired":  # Each patient is their own control, which already adjusts for what is theirs.
-            covariates = covariates[:, [not is_constant_within(values, outcome.patient) for values in covariates.T]]
-        width = max(
-            len(self.Y), outcome.n_patients * (covariates.shape[1] + n_contrasts + 2) ** 2 * (structure != "ordinary")
-        )
-        estimates = Estimates(*np.full((3, self.Y.shape[1], n_contrasts), np.nan))
-
-        # A feature that one of several classes lacks still compares the others.
-        present = np.ones((1, self.Y.shape[1]), bool)
-        if n_contrasts > 1:
-            present = group_sums(~np.isnan(self.Y), outcome.y.astype(np.intp), n_contrasts + 1)[1:] > 0
-        patterns, pattern = np.unique(present, axis=1, return_inverse=True)
-        columns = outcome.columns()
-        for i, levels in enumerate(map(np.flatnonzero, patterns.T)):
-            design, features = np.hstack([columns[:, levels], covariates]), np.flatnonzero(pattern.ravel() == i)
-
-            def fit(part: Array, design: Array = design, levels: Array = levels) -> None:
-                found = fit_models(design, self.Y.take(part, axis=1), outcome.patient, structure, len(levels))
-                for whole, values in zip(estimates, found, strict=True):
-                    whole[np.ix_(part, levels)] = values[:, : len(levels)]
-
-            if len(levels):
-                run(fit, [features[part] for part in chunks(len(features), _VALUES_PER_CHUNK / width)], "Mixed models")
-        return estimates
-
-    def _by_patient(self, outcome: Outcome, level: int) -> tuple[Array | None, Array, list[Array]]:
-        """Reduce the rows to one value per patient: a mean beside their outcome, or else their own effect.
-
-        Also return each side's patients × features of means.
-        """
-        n, patient, y = outcome.n_patients, outcome.patient, outcome.y
-        if isinstance(outcome, Classes):
-            sides = [group_means(self.Y, np.where(y == side, patient, -1), n) for side in (0, level)]
-            in_reference, in_level = (np.bincount(patient[y == side], minlength=n) > 0 for side in (0, level))
-            if 2 * (in_reference & in_level).sum() >= (in_reference | in_level).sum():
-                return None, sides[1] - sides[0], sides
-            single = in_reference ^ in_level
-            return in_level[single] * 1.0, np.where(in_level[:, None], sides[1], sides[0])[single], sides
-        means = group_means(self.Y, patient, n)
-        if outcome.is_per_patient:
-            return outcome.level, means, [means]
-        x = np.where(np.isnan(self.Y), np.nan, outcome.residual[:, None])
-        x -= group_means(x, patient, n)[patient]
-        spread = group_means(x * x, patient, n)
-        return None, ratio(group_means(x * self.Y, patient, n), np.where(spread > 1e-20 * y.var(), spread, 0)), [means]
-
-    def _contrast(self, outcome: Outcome, level: int, fitted: Estimates | None) -> pd.DataFrame:
-        x, values, sides = self._by_patient(outcome, level)
-        seen = [~np.isnan(side) for side in sides]
-        counts = [each.sum(axis=0) for each in seen]
-        if fitted is not None:
-            effect, se, df = (each[:, level - 1] for each in fitted)
-        elif x is None:
-            n = (~np.isnan(values)).sum(axis=0)
-            effect, df, counts = ratio(np.nansum(values, axis=0), n), n - 1.0, [n] * len(sides)
-            se = np.sqrt(ratio(np.nansum((values - effect) ** 2, axis=0), n * df))
+        contrasts = self.contrasts(outcome)
+        if self.method != "mixed":
+            return [self._test_patients(contrast, outcome) for contrast in contrasts]
+        Y = self.features.values
+        if self.interaction:
+            fits = [fit_product(Y, contrast, outcome.patient, self.covariates) for contrast in contrasts]
         else:
-            effect, se, df = (
-                each[:, 0] for each in fit_models(x[:, None], values, np.zeros(len(x), np.intp), "ordinary", 1)
-            )
-        lowest, highest = np.fmin.reduce(self.Y, axis=0), np.fmax.reduce(self.Y, axis=0)
-        too_few = np.min(counts, axis=0) < self.min_patients + (len(sides) == 1)
-        reason = np.select(
-            [
-                too_few,
-                ~(highest > lowest),
-                np.isnan(effect),
-                ~(df > 0),
-                ~(se > 1e-7 * np.abs(effect)) & (fitted is not None),
-            ],
-            [
-                "too few patients",
-                "constant",
-                "confounded with a covariate",
-                "too few patients",
-                "no residual variation",
-            ],
-            "",
-        ).astype(object)
-        effect[reason == "constant"] = 0
-        tested = np.flatnonzero(reason == "")
-        table = pd.DataFrame({"effect": effect, "se": se, "df": df, "pvalue": np.nan})
-        if fitted is not None:
-            table.loc[tested, "pvalue"] = 2 * stats.t.sf(np.abs(effect[tested] / se[tested]), df[tested])
-        elif self.method == "wilcoxon":
-            table.loc[tested, "pvalue"] = rank_pvalues(x, values[:, tested], isinstance(outcome, Classes))
-        elif self.n_permutations and len(tested):
-            sets = np.arange(len(table)) if self.sets is None else self.sets
-            tested = tested[np.argsort(sets[tested], kind="stable")]
-            found = permutation_pvalues(x, values[:, tested], sets[tested], self.n_permutations, self.seed)
-            table.loc[tested, "pvalue"], table.loc[tested, "statistic"] = found
-        skipped = self.method == "permutation" and not self.n_permutations
-        reason[(reason == "") & table["pvalue"].isna()] = "no permutations" if skipped else "too few patients"
-        table.loc[reason != "", ["se", "df"]] = np.nan
-        margin = stats.t.ppf(0.975, table["df"]) * table["se"]
-        table = table.assign(low=effect - margin, high=effect + margin, reason=reason)
-        table["n_patients"] = np.logical_or.reduce(seen).sum(axis=0)
-        if isinstance(outcome, Classes):
-            table["n_reference"], table["n_other"] = (each.sum(axis=0) for each in seen)
+            fits = fit_outcome(Y, outcome, self.covariates)
+        return [
+            self._table(contrast, outcome, _Estimates(*fit, fit.pvalue, np.full(Y.shape[1], np.inf)))
+            for contrast, fit in zip(contrasts, fits, strict=True)
+        ]
+
+    def _test_patients(self, contrast: Contrast, outcome: Outcome) -> pd.DataFrame:
+        n_rows, n_features = self.features.values.shape
+        # Slopes visit each patient in turn, which pays only for many features at once.
+        n_values = contrast.n_patients if contrast.slope_along is None else n_rows / contrast.n_patients
+        per_chunk = min(_VALUES_PER_CHUNK / n_values, 100 * _VALUES_PER_CHUNK / n_rows)
+        is_robust = self.method == "robust"
+
+        def estimate(part: slice) -> tuple[_Estimates, Array | None]:
+            features = self.features.columns(part)
+            patients = contrast.per_patient(features)
+            if is_robust:
+                return _robust_test(patients, contrast, features.usual_half_size), None
+            return _plain_estimates(patients, contrast), patients.with_gaps()
+
+        parts = run(estimate, chunks(n_features, max(per_chunk, _FEWEST_FEATURES_PER_CHUNK)), "Testing")
+        estimates = _Estimates._make(np.concatenate([found for found, _ in parts], axis=1))
+        table = self._table(contrast, outcome, estimates)
+        if not is_robust:
+            self._add_nonparametric(table, contrast, np.hstack([values for _, values in parts if values is not None]))
         return table
+
+    def _add_nonparametric(self, table: pd.DataFrame, contrast: Contrast, values: Array) -> None:
+        """Replace the p-values by those of ranks or permutations, of patients × features."""
+        tested = np.flatnonzero(table["reason"] == "")
+        table["pvalue"] = np.nan
+        has_part = ~np.isnan(values).all(axis=1)
+        x = None if contrast.target is None else contrast.target[has_part]
+        values = values[has_part]
+        target, others = contrast.design
+        others = [column[has_part] for column in others]
+        is_adjusted = any(np.ptp(column[has_part]) > 0 or x is None for column in contrast.others if has_part.any())
+        if len(tested) and self.method == "wilcoxon" and is_adjusted:
+            table.loc[tested, "pvalue"] = adjusted_rank_pvalues(target[has_part], values[:, tested], others)
+        elif len(tested) and self.method == "wilcoxon":
+            table.loc[tested, "pvalue"] = rank_pvalues(x, values[:, tested])
+        elif len(tested) and self.n_permutations:
+            sets = np.arange(len(table)) if self.max_t_sets is None else self.max_t_sets
+            tested = tested[np.argsort(sets[tested], kind="stable")]
+            covariates = np.column_stack(others) if is_adjusted else None
+            found = permutation_pvalues(x, values[:, tested], sets[tested], self.n_permutations, self.seed, covariates)
+            table.loc[tested, "pvalue"], table.loc[tested, "statistic"] = found
+        untested = (table["reason"] == "") & table["pvalue"].isna()
+        skipped = self.method == "permutation" and not self.n_permutations
+        table.loc[untested, "reason"] = "no permutations" if skipped else "too few patients"
+        table.loc[untested, ["se", "df", "low", "high"]] = np.nan
+
+    def _table(self, contrast: Contrast, outcome: Outcome, estimates: _Estimates) -> pd.DataFrame:
+        """Tabulate the estimates, with the reason for each feature that gets no test."""
+        effect, se, df, pvalue, n_used = estimates
+        seen = self.features.weights
+        # Per class, or combination of classes: patients × features.
+        cells = [
+            group_sums(seen, np.where(rows, outcome.patient, -1), outcome.n_patients) > 0 for rows in contrast.cells()
+        ]
+        counts = np.array([cell.sum(axis=0) for cell in cells])
+        needed = self.min_patients + (len(cells) == 1)  # A number takes one more.
+        is_model = self.method in ("robust", "mixed")
+        causes = {
+            "too few patients": np.minimum(counts.min(axis=0), n_used) < needed,
+            "constant": self.features.is_constant(),
+            "too few cells": self.features.has_too_few_cells,
+            f"confounded with {self.confounder}": np.isnan(effect),
+            "too few patients for the covariates": ~(df > 0),
+            "no residual variation": is_model & (~(se > _NO_RESIDUAL * np.abs(effect)) | np.isnan(pvalue)),
+        }
+        reason = np.select(list(causes.values()), list(causes), "").astype(object)
+
+        table = pd.DataFrame(
+            {"effect": np.where(reason == "constant", 0, effect), "se": se, "df": df, "pvalue": pvalue}
+        )
+        table.loc[reason != "", ["se", "df", "pvalue"]] = np.nan
+        margin = special.stdtrit(table["df"], 0.975) * table["se"]
+        table = table.assign(low=table["effect"] - margin, high=table["effect"] + margin, reason=reason)
+        table["n_patients"] = np.logical_or.reduce(cells).sum(axis=0)
+        if contrast.terms[0].has_two_sides:
+            half = len(cells) // 2
+            table["n_reference"] = np.logical_or.reduce(cells[:half]).sum(axis=0)
+            table["n_other"] = np.logical_or.reduce(cells[half:]).sum(axis=0)
+        return table.assign(contrast=contrast.name)
+
+
+def _robust_test(patients: PerPatient, contrast: Contrast, usual_half_size: Array) -> _Estimates:
+    """Estimate the effect from the values as they are, and test it once they are steadied and pulled in."""
+    target, others = contrast.design
+    n_used = np.count_nonzero(patients.sizes, axis=1)
+    if patients.expected is not None:
+        can_pay = n_used - len(others) - 1 >= _SPARE_PATIENTS
+        others = [*others, patients.expected * can_pay[:, None]]
+    steadied = patients.values if patients.steadied is None else patients.steadied
+    adjuster = Adjuster(precision_weights(steadied, patients.sizes, others, usual_half_size), others)
+    fit = regress(patients.values, target, adjuster)
+    return _Estimates(*fit, regress(pull_in(steadied, target, adjuster), target, adjuster).pvalue, n_used)
+
+
+def _plain_estimates(patients: PerPatient, contrast: Contrast) -> _Estimates:
+    """Estimate the effect with every patient counting alike."""
+    target, others = contrast.design
+    adjuster = Adjuster((patients.sizes > 0).astype(np.float64), others)
+    fit: Fit = regress(patients.values, target, adjuster)
+    return _Estimates(*fit, fit.pvalue, adjuster.n_patients)

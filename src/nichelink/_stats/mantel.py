@@ -21,7 +21,7 @@ _PAIRS_IF_NONE = 0.5
 _MIN_EXPECTED_PAIRS = 10
 
 
-def expected_pairs(n: Array, all_pairs: Array, possible: Array) -> Array:
+def _expected_pairs(n: Array, all_pairs: Array, possible: Array) -> Array:
     """Return the mean, from the numbers of cells, of ordered neighbour pairs, and of ordered pairs from A to B."""
     return all_pairs * ratio(possible, n * (n - 1), 0)
 
@@ -51,7 +51,26 @@ def pair_variance(n: Array, all_pairs: Array, squared_degrees: Array, n_a: Array
     none_shared = ratio(disjoint_in_w * disjoint_in_m, draws_of_four, 0)
 
     second_moment = same_pair + one_shared + none_shared
-    variance = second_moment - expected_pairs(n, all_pairs, total) ** 2
+    variance = second_moment - _expected_pairs(n, all_pairs, total) ** 2
+    return np.where(variance > _ROUNDING * second_moment, variance, 0)
+
+
+def cross_variance(pairs: Array, first: tuple[Array, Array, Array], second: tuple[Array, Array, Array]) -> Array:
+    """Return the variance when A and B are dealt apart, each within its own set of cells.
+
+    `pairs` joins the two sets. Each set is its number of cells, its number with the label, and the sum of its cells'
+    squared numbers of neighbours in the other set.
+    """
+    chances = []
+    for n, n_label, _ in (first, second):
+        one = ratio(n_label, n, 0)
+        chances.append((one, one * ratio(n_label - 1, n - 1, 0)))
+    (one_a, two_a), (one_b, two_b) = chances
+    # S² sums over two pairs, which share both ends, the A end, the B end, or neither.
+    share_a, share_b = first[2] - pairs, second[2] - pairs
+    share_neither = pairs**2 - pairs - share_a - share_b
+    second_moment = one_a * (pairs * one_b + share_a * two_b) + two_a * (share_b * one_b + share_neither * two_b)
+    variance = second_moment - (pairs * one_a * one_b) ** 2
     return np.where(variance > _ROUNDING * second_moment, variance, 0)
 
 

@@ -30,3 +30,11 @@ class Scaling(NamedTuple):
         scaled /= self.scale
         scaled[np.isnan(scaled)] = 0
         return scaled
+
+
+def observed_sd(X: Array) -> Array:
+    """Return each column's SD, leaving out its gaps."""
+    seen = ~np.isnan(X)
+    n = seen.sum(axis=0)
+    centred = np.where(seen, X - ratio(np.where(seen, X, 0).sum(axis=0), n), 0)
+    return np.sqrt(ratio(np.einsum("ij,ij->j", centred, centred), n - 1))

@@ -113,3 +113,8 @@ def ratio(numerator: Array | float, denominator: Array | float, fill: float = np
     """Divide, giving `fill` where the denominator is not positive."""
     out = np.full(np.broadcast(numerator, denominator).shape, fill, np.float64)
     return np.divide(numerator, denominator, out=out, where=np.greater(denominator, 0))
+
+
+def weighted_mean(values: Array, weights: Array) -> Array:
+    """Average along the last axis, giving NaN where all weights are zero."""
+    return ratio(np.vecdot(values, weights), weights.sum(axis=-1))

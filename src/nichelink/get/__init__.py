@@ -9,6 +9,7 @@ from nichelink.get._filter import dropped
 from nichelink.get._gate import thresholds
 from nichelink.get._neighborhoods import neighborhoods
 from nichelink.get._opls import network, scores, vip_convergence
+from nichelink.get._parents import parents
 from nichelink.get._predict import calibration, confusion, curves, metrics, permutations, predictions
 from nichelink.get._predict_difference import difference
 from nichelink.get._predict_explanations import importances, interactions, posterior, shap_values
@@ -40,6 +41,7 @@ __all__ = [
     "metrics",
     "neighborhoods",
     "network",
+    "parents",
     "permutations",
     "posterior",
     "predictions",

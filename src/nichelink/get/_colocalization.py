@@ -8,10 +8,11 @@ from nichelink._data.cohort import Cohort
 from nichelink._results.reading import read, required
 from nichelink._results.tissue import ColocalizationRecord
 from nichelink._stats.mantel import enrichment
+from nichelink._stats.measurements import Measurements
 from nichelink._utils.checks import require_key
 from nichelink._utils.groups import ratio
 from nichelink._utils.types import Data
-from nichelink.get._pairs import long_table, patient_means
+from nichelink.get._pairs import by_group, long_table
 
 
 def colocalization(data: Data, key: str = "colocalization", *, table_key: str | None = None) -> pd.DataFrame:
@@ -78,8 +79,10 @@ def mean_enrichment(
     values = enrichment(record.observed, record.expected).reshape(len(record.regions), -1)
     by = record.params.compartment_key
     groupby = None if compartment is None else required(by, "compartments", "Pass `compartment_key` to the tool.")
-    means = patient_means(Cohort(data, table_key), record.regions, by, values, groupby)
+    # An image counts by the pairs that it should have.
+    weighed = Measurements.of(values, record.expected.reshape(values.shape))
+    means = by_group(Cohort(data, table_key), record.regions, by, weighed, groupby)
     require_key(compartment or "all", means, "the compartments")
-    patients = pd.DataFrame(means[compartment or "all"])
+    patients = pd.DataFrame(means[compartment or "all"].with_gaps())
     mean = patients.mean().where(patients.count() >= min(3, len(patients)))
     return pd.DataFrame(mean.to_numpy().reshape(len(labels), -1), labels, labels)

@@ -11,7 +11,7 @@ _FIRST_COLUMNS = ["feature", "contrast", "effect", "se", "df", "pvalue", "padj",
 _SHUFFLE_CURE = "Run nl.tl.compare with `n_shuffles=100`."
 
 
-def tests(data: Data, key: str, *, table_key: str | None = None) -> pd.DataFrame:
+def tests(data: Data, key: str, *, by_radius: bool = False, table_key: str | None = None) -> pd.DataFrame:
     """Return the tests of a comparison or a survival analysis, smallest p-value first.
 
     Parameters
@@ -20,6 +20,9 @@ def tests(data: Data, key: str, *, table_key: str | None = None) -> pd.DataFrame
         The table that holds the result.
     key
         The result's key.
+    by_radius
+        Give each radius of a pair its own row and p-value, adjusted across all those rows. By default a pair has one
+        row, with one p-value for all its radii, and the ``feature``, ``radius`` and effect of the strongest.
     table_key
         The table to use, when `data` is a SpatialData.
 
@@ -36,7 +39,8 @@ def tests(data: Data, key: str, *, table_key: str | None = None) -> pd.DataFrame
     True
     """
     record = read(data, table_key, key, TestsRecord)
-    table = plain(record.tests).sort_values("pvalue", kind="stable", ignore_index=True)
+    stored = record.by_radius if by_radius and record.by_radius is not None else record.tests
+    table = plain(stored).sort_values("pvalue", kind="stable", ignore_index=True)
     return table[[*_FIRST_COLUMNS, *table.columns.drop(_FIRST_COLUMNS)]].assign(unit=record.params.unit)
 
 
@@ -54,16 +58,25 @@ def calibration_check(data: Data, key: str = "compare", *, table_key: str | None
 
     Returns
     -------
-    The ``false_positive_rate`` at p ≤ 0.05, which should be near 0.05; its ``se`` across shuffles; and ``n_shuffles``.
+    ``any_hit``, the share of shuffles with any adjusted p ≤ 0.05: how often you would report a finding where there is
+    none. It should be at most 0.05, give or take ``any_hit_se``. Then the ``false_positive_rate`` of single tests at
+    p ≤ 0.05 with its ``se``, and ``n_shuffles``.
 
     Examples
     --------
-    >>> bool(nl.get.calibration_check(tiles)["false_positive_rate"] < 0.1)
+    >>> bool(nl.get.calibration_check(tiles)["any_hit"] <= 0.1)
     True
     """
     record = read(data, table_key, key, CompareRecord)
     rates = pd.Series(required(record.false_positive_rates, "shuffles", _SHUFFLE_CURE))
-    values = {"false_positive_rate": rates.mean(), "se": rates.sem(), "n_shuffles": len(rates)}
+    has_hit = pd.Series([] if record.false_hits is None else record.false_hits > 0, dtype=float)
+    values = {
+        "any_hit": has_hit.mean(),
+        "any_hit_se": has_hit.sem(),
+        "false_positive_rate": rates.mean(),
+        "se": rates.sem(),
+        "n_shuffles": len(rates),
+    }
     return pd.Series(values, name=f"{key} (unit: {record.params.unit})")
 
 

@@ -10,8 +10,9 @@ from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.factors import factor
 from nichelink._data.regions import region_of_rows
+from nichelink._stats.measurements import Measurements, PerPatient
 from nichelink._utils.checks import require_room
-from nichelink._utils.groups import first_rows, group_means, is_constant_within
+from nichelink._utils.groups import first_rows, is_constant_within
 from nichelink._utils.types import Array
 
 
@@ -30,10 +31,10 @@ def long_table(axes: Mapping[str, Any], values: Mapping[str, Array]) -> pd.DataF
     )
 
 
-def patient_means(
-    cohort: Cohort, regions: list[str], by: str | None, values: Array, groupby: str | None
-) -> dict[str, Array]:
-    """Average stored regions × values within patients. Return each group's patients × values."""
+def by_group(
+    cohort: Cohort, regions: list[str], by: str | None, values: Measurements, groupby: str | None
+) -> dict[str, PerPatient]:
+    """Pool the values of the stored regions within patients. Return each group's patients."""
     codes, names = region_of_rows(cohort, by)
     stored = pd.Index(regions).get_indexer(names)
     if (stored < 0).any():
@@ -42,9 +43,11 @@ def patient_means(
     group, groups = (np.zeros(len(codes), int), ["all"]) if groupby is None else factor(column(cohort.adata, groupby))
     if not is_constant_within(group[codes >= 0], codes[codes >= 0]):
         raise ValueError(f"{groupby!r} varies within a region, so it can't group them.")
-    means = {}
+    pooled = {}
     for code in np.unique(group[first][group[first] >= 0]):
         chosen = group[first] == code
         patients = cohort.patients.take(first[chosen])
-        means[groups[code]] = group_means(values[stored[chosen]], patients.codes, len(patients.names))
-    return means
+        patient = np.full(len(regions), -1)
+        patient[stored[chosen]] = patients.codes
+        pooled[groups[code]] = values.pooled(patient, len(patients.names))
+    return pooled

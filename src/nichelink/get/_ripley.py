@@ -4,16 +4,20 @@ from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from nichelink._data.cohort import Cohort
 from nichelink._results.reading import read
 from nichelink._results.tissue import RipleyRecord
+from nichelink._spatial.families import pair_weight
 from nichelink._spatial.sums import delta_l, ripley_l
+from nichelink._stats.measurements import Measurements
 from nichelink._stats.resampling import bootstrap_counts
+from nichelink._stats.robust import precision_weights
 from nichelink._utils.checks import require_choice, require_count, require_key
-from nichelink._utils.groups import ratio
+from nichelink._utils.groups import ratio, weighted_mean
 from nichelink._utils.types import Array, Data, Seed
-from nichelink.get._pairs import long_table, patient_means
+from nichelink.get._pairs import by_group, long_table
 
 Curve = Literal["delta_l", "L", "K"]
 
@@ -31,7 +35,8 @@ def _ripley_arrays(record: RipleyRecord, centers: list[int], neighbors: list[int
         values if values.shape[1] == 1 else values[:, *np.ix_(centers, neighbors)]
         for values in (record.K, record.K_null)
     )
-    return {"K": k, "L": ripley_l(k), "K_null": k_null, "L_null": ripley_l(k_null), "delta_l": delta_l(k, k_null)}
+    delta = delta_l(k, k_null, ripley_l(k_null) if record.delta_scales_with_null else record.params.radii)
+    return {"K": k, "L": ripley_l(k), "K_null": k_null, "L_null": ripley_l(k_null), "delta_l": delta}
 
 
 def ripley(
@@ -94,6 +99,8 @@ def ripley_curves(
 ) -> pd.DataFrame:
     """Average one pair's curve within each patient and then each group, with a band from resampling patients.
 
+    Images and patients count by their precision, so one with a few cells can't decide a curve.
+
     Parameters
     ----------
     data
@@ -125,23 +132,43 @@ def ripley_curves(
     require_choice("statistic", statistic, get_args(Curve))
     require_count("n_bootstraps", n_bootstraps)
     record, rng = read(data, table_key, key, RipleyRecord), np.random.default_rng(rng)
-    arrays = _ripley_arrays(record, _label_positions(record, center), _label_positions(record, neighbor))
+    (a,), (b,) = _label_positions(record, center), _label_positions(record, neighbor)
+    arrays = _ripley_arrays(record, [a], [b])
     values = arrays[statistic][:, 0, 0]
     null = 0 * values + (0 if statistic == "delta_l" else arrays[f"{statistic}_null"][:, 0, 0])
-    tables = []
-    for group, both in patient_means(
-        Cohort(data, table_key), record.regions, record.params.by, np.hstack([values, null]), groupby
-    ).items():
-        patients, nulls = (pd.DataFrame(half) for half in np.hsplit(both, 2))
-        counts = bootstrap_counts(np.zeros(len(patients)), n_bootstraps, rng)
-        resampled = pd.DataFrame(ratio(counts @ patients.fillna(0).to_numpy(), counts @ patients.notna().to_numpy()))
-        low, high = (resampled.quantile(q).where(patients.count() > 1) for q in (0.025, 0.975))
+    n_cells = None if record.n_cells is None else pair_weight(record.n_cells[:, [a]], record.n_cells[:, [b]])
+    both = np.hstack([values, null])
+    curves = Measurements.of(both, None if n_cells is None else np.broadcast_to(n_cells, both.shape))
+
+    tables, n_radii = [], len(record.params.radii)
+    groups = by_group(Cohort(data, table_key), record.regions, record.params.by, curves, groupby)
+    for group, patients in groups.items():
+        observed, by_chance = np.split(patients.values, 2)
+        sizes, intercept = patients.sizes[:n_radii], [np.ones(patients.sizes.shape[1])]
+        weights = precision_weights(observed, sizes, intercept, curves.usual_half_size[:n_radii])
+        mean = weighted_mean(observed, weights)
+        margin = _margin(observed, weights, n_bootstraps, rng)
         columns = {
-            "mean": patients.mean(),
-            "low": low,
-            "high": high,
-            "null": nulls.mean(),
-            "n_patients": patients.count(),
+            "group": group,
+            "radius": record.params.radii,
+            "mean": mean,
+            "low": mean - margin,
+            "high": mean + margin,
+            "null": weighted_mean(by_chance, weights),
+            "n_patients": np.count_nonzero(weights, axis=1),
         }
-        tables.append(pd.DataFrame({"group": group, "radius": record.params.radii} | columns))
+        tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True)
+
+
+def _margin(values: Array, weights: Array, n_bootstraps: int, rng: np.random.Generator) -> Array:
+    """Return half the width of a 95% band around the weighted mean of radii × patients.
+
+    The percentiles of a few patients' resamples are far too narrow. So only their SD is taken, put right for its
+    bias, and stretched by Student's t.
+    """
+    counts = bootstrap_counts(np.zeros(values.shape[1]), n_bootstraps, rng)
+    spread = pd.DataFrame(ratio(counts @ (weights * values).T, counts @ weights.T)).std().to_numpy()
+    n_effective = ratio(weights.sum(axis=1) ** 2, np.vecdot(weights, weights))
+    df = np.where(np.count_nonzero(weights, axis=1) > 1, np.maximum(n_effective - 1, 1), np.nan)
+    return special.stdtrit(df, 0.975) * np.sqrt((df + 1) / df) * spread

@@ -44,7 +44,10 @@ def kaplan_meier(
     """
     require_count("n_groups", n_groups, 2)
     record, cohort = read(data, table_key, key, SurvivalRecord), Cohort(data, table_key)
-    patients, features = plain(record.patients), list(record.tests["feature"])
+    patients, features = (
+        plain(record.patients),
+        list((record.tests if record.by_radius is None else record.by_radius)["feature"]),
+    )
     require_key(groupby, [*features, *cohort.adata.obs.columns], "the features or `obs`")
     if groupby in features:
         values = pd.Series(record.means[:, features.index(groupby)])

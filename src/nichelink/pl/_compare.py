@@ -35,12 +35,14 @@ _FULL_BUBBLE_AT = 4
 _LEGEND_PVALUES = (0.1, 0.01, 0.001)
 
 
-def _contrast(data: Data, key: str, contrast: str | None, table_key: str | None) -> tuple[pd.DataFrame, pd.Series]:
+def _contrast(
+    data: Data, key: str, contrast: str | None, table_key: str | None, *, by_radius: bool = False
+) -> tuple[pd.DataFrame, pd.Series]:
     """Return one contrast's tested rows, by default those of the first."""
     contrasts = list(tests_in_feature_order(data, key, table_key)["contrast"].unique())
     contrast = contrast or contrasts[0]
     require_key(contrast, contrasts, "the contrasts")
-    table = get.tests(data, key, table_key=table_key).dropna(subset="pvalue")
+    table = get.tests(data, key, by_radius=by_radius, table_key=table_key).dropna(subset="pvalue")
     table = table[table["contrast"] == contrast]
     if not len(table):
         raise ValueError(f"No feature of {key!r} was tested. nl.get.tests gives the reasons.")
@@ -139,7 +141,7 @@ def pair_effects(
     family
         A family of pair features. By default, that of the strongest.
     radius
-        By default, the smallest. With `max_t`, each pair's strongest.
+        By default, each pair's test across all its radii, with the effect at the strongest.
     contrast
         By default, the first.
     alpha
@@ -153,10 +155,10 @@ def pair_effects(
     --------
     >>> ax = nl.pl.pair_effects(tiles, "compare")
     """
-    table, params = _contrast(data, key, contrast, table_key)
+    table, params = _contrast(data, key, contrast, table_key, by_radius=radius is not None)
     if "center" not in table or table["neighbor"].isna().all():
         raise ValueError(f"{key!r} has no pair features. Compare a table from nl.tl.region_features that has some.")
-    pairs, title = _one_test_per_pair(table, family, radius, bool(params.get("max_t")))
+    pairs, title = _one_test_per_pair(table, family, radius)
     # The labels keep the order of the features, and not that of the p-values.
     order = tests_in_feature_order(data, key, table_key)["center"].dropna().unique()
     labels = pd.Index([*order, *pairs["neighbor"]]).unique()
@@ -187,20 +189,20 @@ def pair_effects(
     return finish(ax, params)
 
 
-def _one_test_per_pair(
-    table: pd.DataFrame, family: str | None, radius: float | None, radii_are_joined: bool
-) -> tuple[pd.DataFrame, str]:
-    """Keep the tests of one family at one radius, and return them with a title that says which."""
+def _one_test_per_pair(table: pd.DataFrame, family: str | None, radius: float | None) -> tuple[pd.DataFrame, str]:
+    """Keep one test of each pair of one family, and return them with a title that says which."""
     table = table.dropna(subset="neighbor")
-    family = family or table["family"].iloc[0]
+    # Mixing has just a pair or two, which make no picture.
+    family = family or min(table["family"].unique(), key=lambda name: name == "mixing")
     require_key(family, set(table["family"]), "the tested families of pairs")
     table = table[table["family"] == family]
-    title = family
-    if table["radius"].notna().any() and (radius is not None or not radii_are_joined):
-        radius = table["radius"].min() if radius is None else radius
+    if radius is not None:
         require_key(radius, set(table["radius"]), "the radii")
         table = table[table["radius"] == radius]
-        title = f"{family}, {radius:g} µm"
+    # Format 1 holds a test for each radius, of which the strongest comes first.
+    table = table.drop_duplicates(["center", "neighbor"])
+    radii = table["radius"].dropna().unique()
+    title = family if not len(radii) else f"{family}, {radii[0]:g} µm" if len(radii) == 1 else f"{family}, all radii"
     if is_symmetric(family):  # Only one direction was tested.
         mirrored = table.rename(columns={"center": "neighbor", "neighbor": "center"})
         table = pd.concat([table, mirrored]).drop_duplicates(["center", "neighbor"])
@@ -256,5 +258,8 @@ def calibration_check(
     ax.bar(np.arange(n_bins) * bin_width, shares, 0.94 * bin_width, align="edge", color=colors)
     ax.axhline(bin_width, color="black", linestyle="--", linewidth=0.8)
     title = f"{check['false_positive_rate']:.1%} false positives in {check['n_shuffles']:.0f} shuffles"
+    if not np.isnan(check["any_hit"]):
+        title = f"An adjusted hit in {check['any_hit']:.0%} of {check['n_shuffles']:.0f} shuffles"
+        title += f"\n{check['false_positive_rate']:.1%} of single tests have p ≤ 0.05"
     ax.set(xlabel="p-value on shuffled patient labels", ylabel="Share of tests", title=title, xlim=(0, 1))
     return finish(ax, get.settings(data, key, table_key=table_key))

@@ -108,6 +108,8 @@ def kaplan_meier(
 
     title = fill(groupby, 48)
     tests = get.tests(data, key, table_key=table_key).dropna(subset="pvalue").set_index("feature")
+    if groupby not in tests.index:  # It is not its pair's strongest radius.
+        tests = get.tests(data, key, by_radius=True, table_key=table_key).dropna(subset="pvalue").set_index("feature")
     if groupby in tests.index:
         title += f"\nCox {format_p(tests.loc[groupby, 'pvalue'])}, adjusted {tests.loc[groupby, 'padj']:.2g}"
     legend(ax, colors, marker="-", loc="lower left")

@@ -1,18 +1,27 @@
 """Observed against expected neighbour pairs."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
+from nichelink._data.cohort import Cohort
+from nichelink._data.labeling import Labeling
+from nichelink._data.parents import Parents, ParentsArgument
 from nichelink._results.keys import check_key
 from nichelink._results.tissue import ColocalizationParams, ColocalizationRecord
 from nichelink._results.writing import Edits
+from nichelink._slides.parents import check_parents, choose_parents
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source
 from nichelink._slides.summaries import Summary, store_summary
+from nichelink._spatial.chance import Chance, Dealing
+from nichelink._spatial.sums import RegionSums
 from nichelink._utils.checks import require_positive
 from nichelink._utils.groups import ratio
 from nichelink._utils.parallel import Client
-from nichelink._utils.types import Data
+from nichelink._utils.types import Array, Data
 
 
 def colocalization(
@@ -20,6 +29,7 @@ def colocalization(
     cluster_key: str,
     *,
     radius: float = 30,
+    parents: ParentsArgument = "auto",
     compartment_key: str | None = None,
     for_squidpy: bool = False,
     states: "Data | None" = None,
@@ -41,10 +51,14 @@ def colocalization(
         A column of labels in ``obs``, or a boolean table in ``obsm`` when cells carry several labels.
     radius
         The distance in µm.
+    parents
+        Sets of labels, such as tumour and the rest, within which labels are dealt: ``"auto"``, a dict, or None for
+        one set. See :func:`~nichelink.tl.region_features`. Labels that overlap always form one set.
     compartment_key
         An ``obs`` column, such as tumour and stroma. Each compartment of each image is then tested on its own.
     for_squidpy
         Also write the z-scores of all images together where ``sq.pl.nhood_enrichment`` reads them.
+        As in squidpy, those deal all labels as one set.
     states
         A result of :func:`~nichelink.pp.cell_states`, to label cells that don't carry the states yet.
     client
@@ -74,18 +88,29 @@ def colocalization(
     names = slides.labeling.names
     if for_squidpy and (slides.cohort is None or cluster_key not in slides.cohort.adata.obs):
         raise ValueError("squidpy draws only exclusive labels of a table in memory. Leave `for_squidpy` out.")
+    how_chosen = check_parents(parents)
+    if any(slides.map(partial(_labels_overlap, labeling=slides.labeling), "Checking slides")):
+        if how_chosen == "given":
+            raise ValueError("Labels that share cells can't be dealt apart. Leave `parents` out.")
+        parents = how_chosen = None
+    sets = choose_parents(slides, parents)
     summary = Summary(
         "Colocalisation",
-        lambda sums: [values[..., 0] for values in (sums.pairs, sums.expected, sums.variance, sums.enough)],
+        partial(_moments, parents=sets, for_squidpy=for_squidpy),
         slides.labeling.of,
         np.array([radius], float),
-        4 * len(names) ** 2,
+        (3 + 2 * for_squidpy) * len(names) ** 2,
         by=compartment_key,
+        per_cell=partial(_parents_of_cells, labeling=slides.labeling, parents=sets),
         obs_keys=None if slides.cohort is None else [],
     )
-    table, (observed, expected, variance, enough) = summary.run(slides)
+    table, (observed, expected, variance, *as_one_set) = summary.run(slides)
     params = ColocalizationParams(
-        **vars(slides.label_params()), radius=radius, compartment_key=compartment_key, for_squidpy=for_squidpy
+        **vars(slides.label_params()),
+        radius=radius,
+        parents=how_chosen,
+        compartment_key=compartment_key,
+        for_squidpy=for_squidpy,
     )
     record = ColocalizationRecord(
         params=params,
@@ -93,13 +118,33 @@ def colocalization(
         compartments=None if compartment_key is None else list(table.obs[compartment_key].astype(str)),
         labels=names,
         observed=observed,
-        expected=expected * enough,
-        variance=variance * enough,
+        parents=sets.table(),
+        expected=expected,
+        variance=variance,
     )
     uns, edits = {}, Edits()
     if for_squidpy and slides.cohort is not None:
-        z = ratio((observed - expected).sum(axis=0), np.sqrt(variance.sum(axis=0)), 0)
+        mean, spread = (values.sum(axis=0) for values in as_one_set)
+        z = ratio(observed.sum(axis=0) - mean, np.sqrt(spread), 0)
         uns[f"{cluster_key}_nhood_enrichment"] = {"zscore": z, "count": observed.sum(axis=0).astype(np.int64)}
         # squidpy reads the labels from the column's categories.
         edits = Edits(obs={cluster_key: pd.Categorical(slides.cohort.adata.obs[cluster_key])})
     return store_summary(data, table_key, key_added, record, table, copy=copy, uns=uns, edits=edits)
+
+
+def _labels_overlap(cohort: Cohort, labeling: Labeling) -> bool:
+    return bool(np.diff(labeling.of(cohort).members.indptr).max() > 1)
+
+
+def _parents_of_cells(cohort: Cohort, labeling: Labeling, parents: Parents) -> dict[str, Array]:
+    return {"parent": parents.of_cells(labeling.of(cohort).members)}
+
+
+def _moments(sums: RegionSums, parents: Parents, for_squidpy: bool) -> list[Array]:
+    """Return the pairs, their mean and their variance, and for squidpy those two again without parents."""
+    chance = Chance(sums, Dealing(len(parents.names)))
+    moments = [sums.pairs, chance.expected_pairs * sums.enough, chance.pair_variance(parents.of_label) * sums.enough]
+    if for_squidpy:
+        chance = Chance(replace(sums, per_cell={}), Dealing())
+        moments += [chance.expected_pairs, chance.pair_variance(np.zeros_like(parents.of_label))]
+    return [values[..., 0] for values in moments]

@@ -2,36 +2,49 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
+from nichelink._data.batches import batch_decides, batches_to_adjust_for, with_batches
 from nichelink._data.cohort import Cohort
+from nichelink._data.columns import column
 from nichelink._data.covariates import independent_covariates
-from nichelink._data.features import Features, name_features
+from nichelink._data.findings import findings_of, joined_pvalues, radius_sets
 from nichelink._data.inputs import Inputs, Selection, read_inputs
+from nichelink._data.outcomes import as_outcome
+from nichelink._data.precision import measurements_of
 from nichelink._fitting.rows import warn_if_underpowered
 from nichelink._results.keys import check_key
 from nichelink._results.tests import CompareParams, CompareRecord
 from nichelink._results.writing import write
-from nichelink._stats.comparison import FORMULAS, Adjustment, Comparison, Method, adjust, structure_of
-from nichelink._stats.outcomes import Classes
+from nichelink._stats.comparison import Comparison, Method
+from nichelink._stats.contrasts import Term, terms_of
+from nichelink._stats.measurements import Measurements
+from nichelink._stats.mixed_designs import FORMULAS, structure_of
+from nichelink._stats.multiplicity import Adjustment, adjust
+from nichelink._stats.outcomes import Classes, Outcome
 from nichelink._stats.resampling import as_seed
+from nichelink._stats.scaling import observed_sd
 from nichelink._utils.checks import listing, require_choice, require_count, require_room, warn
-from nichelink._utils.groups import group_means, ratio
+from nichelink._utils.groups import ratio
 from nichelink._utils.parallel import serial_blas, with_progress
 from nichelink._utils.types import Array, Data, Mask, Seed, Transform, Unit
 
 _MAX_CLASSES = 30
+_ALPHA = 0.05
+_N_BINS = 20
 
 
 def compare(
     data: Data,
     outcome: str,
     *,
-    method: Method = "mixed",
+    method: Method = "robust",
     covariates: Sequence[str] = (),
+    interaction: str | None = None,
+    adjust_for_batch: bool = True,
     adjustment: Adjustment = "bh",
     min_patients: int | None = None,
     n_permutations: int = 10_000,
@@ -51,7 +64,8 @@ def compare(
 ) -> "Data | None":
     """Test each feature for a difference between groups, or for a trend with a number.
 
-    With several groups, each is compared with the reference. See :doc:`/methods/compare`.
+    With several groups, each is compared with the reference. A pair of labels gets one test for all its radii.
+    See :doc:`/methods/compare`.
 
     Parameters
     ----------
@@ -60,10 +74,15 @@ def compare(
     outcome
         An ``obs`` column or a ``var`` name. Rows without it are dropped.
     method
-        ``"mixed"``: a linear mixed model, by REML with Satterthwaite's degrees of freedom. ``"wilcoxon"``: a rank test
-        on patient means. ``"permutation"``: a test that moves whole patients. All pair when the design does.
+        ``"robust"``: a regression on one value per patient, which weighs patients by their precision, and holds for
+        unequal groups and variances. ``"mixed"``: a linear mixed model, as in lmerTest. ``"wilcoxon"``: a rank test.
+        ``"permutation"``: a test that moves whole patients. All pair when the design does.
     covariates
-        ``obs`` columns to adjust the mixed model for.
+        ``obs`` columns or features to adjust for, such as ``["age", "Tumor: proportion"]``.
+    interaction
+        An ``obs`` column, such as the time point. Test whether the outcome's effect differs between its levels.
+    adjust_for_batch
+        Adjust for the batch that :func:`~nichelink.pp.setup` declared.
     adjustment
         ``"bh"`` (Benjamini–Hochberg) or ``"bonferroni"``, across all features and contrasts.
     min_patients
@@ -72,7 +91,7 @@ def compare(
     n_permutations
         For ``"permutation"``. When there are no more arrangements than this, all are tried and the test is exact.
     max_t
-        For ``"permutation"``: test each pair of labels once across its radii, and report its strongest radius.
+        For ``"permutation"``: join each pair's radii by their largest t, which allows for their correlation.
     n_shuffles
         Check the calibration, by running the comparison this often on shuffled patient labels.
         See :func:`~nichelink.pl.calibration_check`.
@@ -120,111 +139,137 @@ def compare(
         unit=unit,
         covariates=covariates,
     )
-    check_key(data, table_key, key_added, CompareRecord, [outcome, *selection.named_entries()])
+    check_key(data, table_key, key_added, CompareRecord, [outcome, interaction, *selection.named_entries()])
     require_choice("method", method, get_args(Method))
     require_choice("adjustment", adjustment, get_args(Adjustment))
     require_count("min_patients", 2 if min_patients is None else min_patients, 2)
     require_count("n_permutations", n_permutations)
     require_count("n_shuffles", n_shuffles)
-    if len(covariates) and method != "mixed":
-        raise ValueError(f"The {method} test can't adjust for covariates. Use method='mixed', or leave them out.")
     if max_t and method != "permutation":
         raise ValueError("`max_t` is a permutation test. Pass method='permutation'.")
-    inputs = read_inputs(cohort, outcome, selection, reference)
-    target, classes = inputs.outcome, inputs.outcome.classes
-    if len(classes) > _MAX_CLASSES:
-        raise ValueError(
-            f"{outcome!r} has {len(classes):,} classes, over {_MAX_CLASSES}. If it is a number, convert it."
-        )
-    seed = as_seed(rng)
-    rng = np.random.default_rng(seed)
+    inputs = read_inputs(cohort, outcome, selection, reference, also_needed=interaction)
+    target = _with_few_classes(outcome, inputs.outcome)
     if method == "permutation":
         require_room(8 * n_permutations * target.n_patients, "The permutations", "Lower `n_permutations`")
-    if method != "mixed":
+    if method in ("wilcoxon", "permutation"):
         warn_if_underpowered(target)
-    if min_patients is None:
-        sizes = list(target.patients_per_class()) if isinstance(target, Classes) else [target.n_patients - 1]
-        min_patients = int(np.clip(min(sizes), 2, 3))
+    if max_t and "radius" not in inputs.features.described:
+        raise ValueError("`max_t` needs features at several radii, from nl.tl.region_features or nl.tl.neighborhoods.")
+
+    named = [outcome, interaction, *inputs.params.covariates]
+    batch = batches_to_adjust_for(cohort, inputs.rows, named) if adjust_for_batch else None
+    is_confounded = batch_decides(batch, inputs.patients, target, outcome)
+    adjusted_for = independent_covariates(inputs.covariates, target.columns(), f"the outcome {outcome!r}")
+    seed = as_seed(rng)
+    rng = np.random.default_rng(seed)
+    sets = radius_sets(inputs.features, without_center=max_t)
     comparison = Comparison(
-        inputs.features.values,
-        independent_covariates(inputs.covariates, target.columns(), f"the outcome {outcome!r}"),
-        method,
-        min_patients,
-        n_permutations,
-        _radius_sets(inputs.features) if max_t else None,
-        int(rng.integers(2**63)),
+        features=measurements_of(cohort.adata, inputs.rows, inputs.features),
+        outcome_name=outcome,
+        covariates=with_batches(adjusted_for, batch),
+        interaction=_interaction_terms(cohort, inputs, interaction),
+        method=method,
+        min_patients=min_patients or _default_min_patients(target),
+        n_permutations=n_permutations,
+        max_t_sets=sets if max_t else None,
+        seed=int(rng.integers(2**63)),
+        confounder="the batch" if is_confounded or not adjusted_for.shape[1] else "a covariate",
     )
     with serial_blas():
-        tables = comparison.run(target)
-        rates, histogram = _calibrate(comparison, inputs, n_shuffles, rng) if n_shuffles else (None, None)
-
-    spread = pd.DataFrame(inputs.features.values).std().to_numpy()
-    for level, table in enumerate(tables, 1):
-        table["contrast"] = target.contrasts(outcome)[level - 1]
-        table["standardized"] = table["effect"] * (1 if classes else target.y.std()) * ratio(1.0, spread)
-        table["fold_change"] = _fold_change(inputs, level, table["effect"].to_numpy()) if classes else np.nan
-    tests = pd.concat([_one_row_per_test(name_features(table, inputs.features), comparison) for table in tables])
-    tests["padj"] = adjust(tests["pvalue"].to_numpy(), adjustment)
+        tables = _with_effect_sizes(comparison.run(target), inputs, comparison)
+        shuffles = _shuffle(comparison, inputs, sets, adjustment, n_shuffles, rng)
+    tests, by_radius = findings_of(tables, inputs.features, sets, adjustment, are_joint=max_t)
     if tests["pvalue"].isna().all():
         warn(f"No feature could be tested: {listing(tests['reason'].unique())}. Only effects are reported.")
+
     params = CompareParams(
         **vars(inputs.params),
         method=method,
-        model=FORMULAS[structure_of(target)] if method == "mixed" else None,
+        interaction=interaction,
+        adjust_for_batch=batch is not None,
+        model=FORMULAS[structure_of(target)] if method == "mixed" and interaction is None else None,
         adjustment=adjustment,
-        min_patients=min_patients,
+        min_patients=comparison.min_patients,
         n_permutations=n_permutations if method == "permutation" else None,
         max_t=max_t,
         n_shuffles=n_shuffles,
         rng=seed,
     )
-    record = CompareRecord(params=params, tests=tests, false_positive_rates=rates, null_pvalues=histogram)
+    record = CompareRecord(params=params, tests=tests, by_radius=by_radius, **shuffles)
     return write(data, table_key, key_added, record, copy=copy)
 
 
-def _radius_sets(features: Features) -> Array:
-    """Give the features that differ only in their radius one number."""
-    described = features.described
-    if "radius" not in described or "neighbor" not in described:
-        raise ValueError("`max_t` needs features at several radii, from nl.tl.region_features or nl.tl.neighborhoods.")
-    keys = [key for key in ("family", "center", "neighbor", "compartment") if key in described]
-    alone = np.where(described["radius"].isna(), described.index, -1)
-    return described.groupby([*keys, alone], observed=True, dropna=False, sort=False).ngroup().to_numpy()
+def _with_few_classes(name: str, outcome: Outcome) -> Outcome:
+    if len(outcome.classes) > _MAX_CLASSES:
+        raise ValueError(
+            f"{name!r} has {len(outcome.classes):,} classes, over {_MAX_CLASSES}. If it is a number, convert it."
+        )
+    return outcome
 
 
-def _one_row_per_test(table: pd.DataFrame, comparison: Comparison) -> pd.DataFrame:
-    if comparison.sets is not None:
-        strength = table.get("statistic", table["pvalue"]).fillna(-1)
-        table = table.loc[strength.groupby(comparison.sets).idxmax()]
-    return table.drop(columns="statistic", errors="ignore")
+def _default_min_patients(outcome: Outcome) -> int:
+    smallest = outcome.patients_per_class().min() if isinstance(outcome, Classes) else outcome.n_patients - 1
+    return int(np.clip(smallest, 2, 3))
 
 
-def _fold_change(inputs: Inputs, level: int, effect: Array) -> Array:
-    """Return 2^effect for log2 features, and the ratio of the groups' means for those known to be amounts."""
-    features, n_units = inputs.features, inputs.outcome.n_patients
-    amounts = np.flatnonzero(features.is_amount)
-    raw = features.values[:, amounts]
-    np.expm1(raw, out=raw, where=features.logged[amounts])
-    reference, other = (
-        pd.DataFrame(group_means(raw, np.where(inputs.outcome.y == side, inputs.outcome.patient, -1), n_units))
-        .mean()
-        .to_numpy()
-        for side in (0, level)
-    )
-    change = np.exp2(np.where(features.is_log2, effect, np.nan))
-    change[amounts] = ratio(other, reference)
-    return change
+def _interaction_terms(cohort: Cohort, inputs: Inputs, key: str | None) -> list[Term]:
+    if key is None:
+        return []
+    if key in (inputs.params.outcome, *inputs.params.covariates):
+        raise ValueError(f"{key!r} is the outcome or a covariate, so it can't be the `interaction` too. Name it once.")
+    values = column(cohort.adata, key).iloc[inputs.rows]
+    return terms_of(_with_few_classes(key, as_outcome(key, values, inputs.outcome.patient)), key)
 
 
-def _calibrate(
-    comparison: Comparison, inputs: Inputs, n_shuffles: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Shuffle whole patients even when rows are the unit, since the check is there to show what that costs."""
+def _with_effect_sizes(tables: list[pd.DataFrame], inputs: Inputs, comparison: Comparison) -> list[pd.DataFrame]:
+    """Add each effect in SDs of its feature, and as a fold change."""
+    features, outcome = inputs.features, inputs.outcome
+    spread = observed_sd(features.values)
+    # A number's effect is per unit, and becomes one per SD.
+    steps = [1.0 if term.has_two_sides else term.column.std() for term in terms_of(outcome, "")]
+    other_steps = [1.0 if term.has_two_sides else term.column.std() for term in comparison.interaction] or [1.0]
+    for level, (table, step) in enumerate(zip(tables, np.outer(steps, other_steps).ravel(), strict=True), 1):
+        table["standardized"] = table["effect"] * step * ratio(1.0, spread)
+        table["fold_change"] = np.nan
+        if isinstance(outcome, Classes):
+            table["fold_change"] = np.exp2(table["effect"].where(features.is_log2))
+            if not comparison.interaction:
+                table.loc[features.is_amount, "fold_change"] = _ratio_of_means(inputs, comparison.features, level)
+    return tables
+
+
+def _ratio_of_means(inputs: Inputs, measured: Measurements, level: int) -> Array:
+    """Return the ratio of the groups' mean patient means, for the features known to be amounts."""
+    amounts = np.flatnonzero(inputs.features.is_amount)
+    measured = measured.columns(amounts)
+    raw = np.expm1(measured.values, out=measured.values.copy(), where=inputs.features.logged[amounts])
+    outcome = inputs.outcome
+
+    def mean(code: int) -> Array:
+        patients = replace(measured, values=raw).pooled(
+            np.where(outcome.y == code, outcome.patient, -1), outcome.n_patients
+        )
+        return pd.DataFrame(patients.with_gaps()).mean().to_numpy()
+
+    return ratio(mean(level), mean(0))
+
+
+def _shuffle(
+    comparison: Comparison, inputs: Inputs, sets: Array, adjustment: Adjustment, n: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    """Run the comparison on shuffled outcomes, and return the record's fields."""
+    # Whole patients are shuffled even when rows are the unit, since the check is there to show what that costs.
     real = replace(inputs.outcome, patient=inputs.patients.codes.astype(np.intp))
-    rates, histogram = [], np.zeros(20, np.int64)
-    for _ in with_progress(range(n_shuffles), n_shuffles, "Shuffles"):
+    are_joint = comparison.max_t_sets is not None
+    rates, hits, histogram = [], [], np.zeros(_N_BINS, np.int64)
+    for _ in with_progress(range(n), n, "Shuffles"):
         tables = comparison.run(replace(inputs.outcome, y=real.shuffled(rng).y))
-        pvalues = pd.concat([_one_row_per_test(table, comparison)["pvalue"] for table in tables]).dropna()
-        rates.append((pvalues <= 0.05).mean())
-        histogram += np.bincount(np.searchsorted(np.arange(1, 20) / 20, pvalues), minlength=20)
-    return np.array(rates), histogram
+        pvalues = pd.Series(
+            np.concatenate([joined_pvalues(table, sets, are_joint=are_joint) for table in tables])
+        ).dropna()
+        rates.append((pvalues <= _ALPHA).mean())
+        hits.append((adjust(pvalues.to_numpy(), adjustment) <= _ALPHA).sum())
+        histogram += np.bincount(np.searchsorted(np.arange(1, _N_BINS) / _N_BINS, pvalues), minlength=_N_BINS)
+    if not n:
+        return {}
+    return {"false_positive_rates": np.array(rates), "false_hits": np.array(hits), "null_pvalues": histogram}

@@ -73,7 +73,7 @@ def ripley(
     names = slides.labeling.names
     summary = Summary(
         "Ripley's K",
-        lambda sums: sums.ripley,
+        lambda sums: (*sums.ripley, sums.n_center[..., 0, 0]),
         slides.labeling.of,
         radii,
         len(names) ** 2 * len(radii),
@@ -83,7 +83,9 @@ def ripley(
         edge_radii=radii.tolist(),
         obs_keys=None if slides.cohort is None else [],
     )
-    table, (k, k_null) = summary.run(slides)
+    table, (k, k_null, n_cells) = summary.run(slides)
     params = RipleyParams(**vars(slides.label_params()), radii=radii, by=by, correction=correction)
-    record = RipleyRecord(params=params, regions=list(table.obs_names), labels=names, K=k, K_null=k_null)
+    record = RipleyRecord(
+        params=params, regions=list(table.obs_names), labels=names, K=k, K_null=k_null, n_cells=n_cells
+    )
     return store_summary(data, table_key, key_added, record, table, copy=copy)

@@ -1,27 +1,29 @@
 """Which features go with survival."""
 
 from collections.abc import Sequence
-from typing import get_args
+from typing import Literal, get_args
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
+from nichelink._data.batches import batch_decides, batches_to_adjust_for, with_batches
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
-from nichelink._data.covariates import independent_covariates, read_covariates
-from nichelink._data.features import name_features
+from nichelink._data.covariates import independent_covariates
+from nichelink._data.findings import findings_of, radius_sets
 from nichelink._data.inputs import Selection
 from nichelink._data.masks import drop_missing, select_rows
+from nichelink._data.precision import measurements_of
 from nichelink._results.keys import check_key
 from nichelink._results.tests import SurvivalParams, SurvivalRecord
 from nichelink._results.writing import write
-from nichelink._stats.comparison import Adjustment, adjust
+from nichelink._stats.measurements import Measurements
+from nichelink._stats.multiplicity import Adjustment
+from nichelink._stats.outcomes import Number
 from nichelink._stats.scaling import Scaling
-from nichelink._stats.survival import CoxFits, fit_cox
+from nichelink._stats.survival_tests import cox_tests
 from nichelink._utils.checks import as_list, listing, require_choice
-from nichelink._utils.groups import first_rows, group_means, is_constant_within, ratio
-from nichelink._utils.parallel import chunks, run
+from nichelink._utils.groups import first_rows, group_means, is_constant_within
 from nichelink._utils.types import Array, Data, Mask, Transform, Unit
 
 _EVENT_WORDS = {
@@ -41,7 +43,9 @@ def survival(
     time_key: str,
     event_key: str,
     *,
+    method: Literal["robust", "cox"] = "robust",
     covariates: Sequence[str] = (),
+    adjust_for_batch: bool = True,
     adjustment: Adjustment = "bh",
     layer: str | None = None,
     use_rep: str | None = None,
@@ -55,7 +59,8 @@ def survival(
 ) -> "Data | None":
     """Fit a Cox model to each feature's patient means, with Efron's ties.
 
-    ``effect`` is the log hazard ratio per SD of those means. See :doc:`/methods/survival`.
+    ``effect`` is the log hazard ratio per SD of those means. A pair of labels gets one test for all its radii.
+    See :doc:`/methods/survival`.
 
     Parameters
     ----------
@@ -65,8 +70,13 @@ def survival(
         The ``obs`` column of each patient's time to the event or to their last visit.
     event_key
         The ``obs`` column that is True, 1 or "yes" where the event happened, and False, 0 or "no" where it is censored.
+    method
+        ``"robust"`` weighs the patients of a region table by their precision, and lets no extreme patient make a
+        finding alone. ``"cox"`` takes the plain means, as R's ``coxph`` would.
     covariates
-        ``obs`` columns to adjust for.
+        ``obs`` columns or features to adjust for.
+    adjust_for_batch
+        Adjust for the batch that :func:`~nichelink.pp.setup` declared.
     adjustment
         ``"bh"`` (Benjamini–Hochberg) or ``"bonferroni"``.
     layer
@@ -112,11 +122,12 @@ def survival(
     )
     check_key(data, table_key, key_added, SurvivalRecord, [time_key, event_key, *selection.named_entries()])
     require_choice("adjustment", adjustment, get_args(Adjustment))
-    adata, covariates = cohort.adata, as_list(covariates)
+    require_choice("method", method, ("robust", "cox"))
+    adata = cohort.adata
     rows = selected = select_rows(adata, mask_obs)
     for key in (time_key, event_key):
         rows = rows[drop_missing(column(adata, key).iloc[rows], key)]
-    rows, adjust_for = read_covariates(adata, rows, covariates)
+    rows, adjust_for = selection.read_covariates(adata, rows)
     patients = cohort.patients.take(rows)
     time, event = _times(adata.obs[time_key].iloc[rows]), _events(adata.obs[event_key].iloc[rows])
     for key, values in ((time_key, time), (event_key, event)):
@@ -129,23 +140,34 @@ def survival(
 
     units = selection.units(patients)
     first = first_rows(units, int(units.max()) + 1)
-    time, event, means = time[first], event[first], group_means(features.values, units, len(first))
-    adjust_for = pd.DataFrame(
-        group_means(adjust_for.to_numpy(np.float64), units, len(first)), columns=adjust_for.columns
-    )
+    time, event = time[first], event[first]
     outcome = np.column_stack([time, event])
-    Z = independent_covariates(adjust_for, outcome[:, np.ptp(outcome, axis=0) > 0], "the survival time or the event")
-    table = name_features(_fit(time, event, means, Scaling.of(Z).apply(Z)), features)
-    table = table.assign(contrast="per SD", padj=adjust(table["pvalue"].to_numpy(), adjustment))
+    of_patients = pd.DataFrame(
+        group_means(adjust_for.to_numpy(np.float64), units, len(first)), None, adjust_for.columns
+    )
+    independent_covariates(of_patients, outcome[:, np.ptp(outcome, axis=0) > 0], "the survival time or the event")
+    batch = batches_to_adjust_for(cohort, rows, [*as_list(covariates)]) if adjust_for_batch else None
+    if np.ptp(outcome[:, 1]) > 0:
+        batch_decides(batch, patients, Number(outcome[units, 1], units), event_key)
+    Z = group_means(with_batches(adjust_for.to_numpy(np.float64), batch), units, len(first))
+    Z = Z[:, np.ptp(Z, axis=0) > 0]
+
+    measured = measurements_of(adata, rows, features)
+    if method == "cox":
+        measured = Measurements.of(features.values, resolution=features.resolution)
+    table, means = cox_tests(time, event, measured, units, Scaling.of(Z).apply(Z), guarded=method == "robust")
+    tests, by_radius = findings_of([table.assign(contrast="per SD")], features, radius_sets(features), adjustment)
 
     params = SurvivalParams(
         **vars(selection.params(adata, len(selected), len(features.names))),
         time_key=time_key,
         event_key=event_key,
+        method=method,
+        adjust_for_batch=batch is not None,
         adjustment=adjustment,
     )
     follow_up = pd.DataFrame({"patient": patients.categorical()[first], "time": time, "event": event})
-    record = SurvivalRecord(params=params, tests=table, patients=follow_up, means=means)
+    record = SurvivalRecord(params=params, tests=tests, by_radius=by_radius, patients=follow_up, means=means)
     return write(data, table_key, key_added, record, copy=copy)
 
 
@@ -177,46 +199,3 @@ def _events(values: pd.Series) -> Array:
             f"{values.name!r} has no events, so there is nothing to model. It must be True where one happened."
         )
     return event
-
-
-def _fit(time: Array, event: Array, means: Array, covariates: Array) -> pd.DataFrame:
-    seen, patients = ~np.isnan(means), pd.DataFrame(means)
-    n_patients, n_events = seen.sum(axis=0), event @ seen.astype(int)
-    varies = (patients.max() - patients.min() > 1e-12 * patients.abs().max()).to_numpy()
-    reason = np.select(
-        [n_patients < covariates.shape[1] + 3, n_events < 2, ~varies],
-        ["too few patients", "too few events", "constant"],
-        "",
-    ).astype(object)
-    scores = (means - patients.mean().to_numpy()) * ratio(1.0, patients.std().to_numpy())
-    tested = np.flatnonzero(reason == "")
-    fits = CoxFits._make([*np.full((3, len(reason)), np.nan), np.zeros(len(reason), bool)])
-
-    def fit(columns: Array) -> None:
-        for whole, values in zip(fits, fit_cox(time, event, scores[:, columns], covariates), strict=True):
-            whole[columns] = values
-
-    run(
-        fit,
-        [tested[part] for part in chunks(len(tested), 100_000 / len(time) / (covariates.shape[1] + 1) ** 2)],
-        "Cox models",
-    )
-    reason[fits.diverged] = "diverged: the feature orders the events perfectly, or repeats a covariate"
-    effect, se = (np.where(fits.diverged, np.nan, values) for values in (fits.effect, fits.se))
-    margin = stats.norm.ppf(0.975) * se
-    columns = {
-        "effect": effect,
-        "se": se,
-        "df": np.nan,
-        "pvalue": 2 * stats.norm.sf(np.abs(effect / se)),
-        "low": effect - margin,
-        "high": effect + margin,
-    }
-    return pd.DataFrame(columns).assign(
-        hazard_ratio=np.exp(effect),
-        concordance=fits.concordance,
-        diverged=fits.diverged,
-        n_patients=n_patients,
-        n_events=n_events,
-        reason=reason,
-    )

@@ -1,0 +1,214 @@
+"""Which features a region table gets, and how each piece of the cohort computes them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from nichelink._data.calls import CALLS, marker_columns, read_calls
+from nichelink._data.cohort import Cohort
+from nichelink._data.columns import column
+from nichelink._data.factors import Factor, Labels, factor, split_names
+from nichelink._data.feature_names import describe_family
+from nichelink._data.labeling import Labeling
+from nichelink._data.niches import FittedRcns
+from nichelink._data.parents import REST, Parents, ParentsArgument
+from nichelink._data.precision import BACKGROUND, EXPECTED, N_CELLS
+from nichelink._results.frames import as_categorical
+from nichelink._slides.parents import choose_parents
+from nichelink._slides.pieces import Slides
+from nichelink._spatial.chance import Chance, Dealing, Null
+from nichelink._spatial.families import CLUSTER_SCORE_RADII, FAMILIES
+from nichelink._spatial.sums import RegionSums, tissue_areas
+from nichelink._utils.checks import as_list, require_key, require_room
+from nichelink._utils.groups import indicator
+from nichelink._utils.names import unique_names
+from nichelink._utils.types import Array
+
+_BYTES_PER_NAME = 400
+_DEFAULT_FAMILIES = ("proportion", "rcn", "near", "mixing")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeaturePlan:
+    """The families, and all that must be the same in every piece."""
+
+    radii: dict[str, Array]
+    """Of each family."""
+    names: dict[str, list[str]]
+    """Of each kind of label that a family is indexed by."""
+    labeling: Labeling
+    parents: Parents | None
+    compartment_key: str | None
+    compartments: list[str]
+    rcn_key: str
+    fitted: FittedRcns | None
+    null: Null
+
+    @property
+    def layers(self) -> list[str]:
+        """The names of the arrays that `compute` returns after the values."""
+        return [N_CELLS, EXPECTED, BACKGROUND] if "near" in self.radii else [N_CELLS]
+
+    def _reach(self, name: str) -> Array:
+        """Return the radii at which a family looks."""
+        if name == "cluster_score":
+            return CLUSTER_SCORE_RADII
+        return self.radii[name] if FAMILIES[name].axes == "pair and radius" else np.empty(0)
+
+    @property
+    def measured_radii(self) -> Array:
+        """The radii of all families together. The sums take at least one."""
+        radii = np.unique(np.concatenate([self._reach(name) for name in self.radii]))
+        return radii if len(radii) else np.ones(1)
+
+    @property
+    def edge_radii(self) -> list[float]:
+        """The radii that a window must have room for."""
+        return [self._reach(name)[-1] for name in self.radii if FAMILIES[name].needs == "window"]
+
+    @property
+    def needs_2d(self) -> str:
+        """The first family that does."""
+        return next((f"The family {name!r}" for name in self.radii if FAMILIES[name].needs != "nothing"), "")
+
+    def describe(self) -> pd.DataFrame:
+        """Return ``var``, once it is clear that there is room for it."""
+        most = 0
+        for name, radii in self.radii.items():
+            n_labels = len(self.names[FAMILIES[name].labels])
+            most += len(radii) * (n_labels if FAMILIES[name].axes == "label" else n_labels**2)
+        require_room(_BYTES_PER_NAME * most, "The feature table", "Use fewer labels, radii or families")
+        families = [
+            describe_family(name, self.names[FAMILIES[name].labels], radii) for name, radii in self.radii.items()
+        ]
+        var = pd.concat(families, ignore_index=True)
+        var.index = pd.Index(unique_names(var.pop("name")))
+        return var.assign(**{key: as_categorical(var[key]) for key in ("family", "center", "neighbor")})
+
+    def labels(self, cohort: Cohort) -> Labels:
+        """Return a piece's labels, split by any compartments."""
+        labels = self.labeling.of(cohort)
+        if self.compartment_key is None:
+            return labels
+        return labels.split(_in_levels(cohort, self.compartment_key, self.compartments))
+
+    def per_cell(self, cohort: Cohort) -> dict[str, Any]:
+        """Return what else the families need of a piece's cells."""
+        values: dict[str, Any] = {}
+        if "density" in self.radii or (self.compartments and self.edge_radii):
+            values["area"] = tissue_areas(cohort.coordinates, cohort.images.codes, len(cohort.images.names))
+        if self.parents is not None:
+            values["parent"] = self.parents.of_cells(self.labeling.of(cohort).members)
+        if self.compartment_key is not None:
+            values["compartment"] = _in_levels(cohort, self.compartment_key, self.compartments).codes
+        if "marker" in self.names:
+            calls = read_calls(cohort.adata, marker_columns(cohort.adata, self.names["marker"]))
+            values["marker"] = sparse.csr_array(calls)
+        if "rcn" in self.names:
+            if self.fitted is None:
+                rcns = _in_levels(cohort, self.rcn_key, self.names["rcn"])
+            else:
+                rcns = self.fitted.named(self.fitted.assign(cohort, self.labeling.cluster_key, self.labeling.states))
+            values["rcn"] = indicator(rcns.codes, len(rcns.names))
+        return values
+
+    def compute(self, sums: RegionSums) -> list[Array]:
+        """Return regions × features of the values, and of each layer."""
+        dealing = Dealing(1 if self.parents is None else len(self.parents.names), len(self.compartments), self.null)
+        region = Chance(sums, dealing)
+        # `near` takes a pass for each radius, so it is spared the hundred that `cluster_score` adds.
+        dealt = [name for name in self.radii if FAMILIES[name].uses_parents]
+        at_own_radii = region
+        if dealt and "cluster_score" in self.radii:
+            radii = np.unique(np.concatenate([self.radii[name] for name in dealt]))
+            at_own_radii = Chance(replace(sums, radii=radii, correction="none"), dealing)
+
+        blocks = []
+        for name in self.radii:
+            family, source = FAMILIES[name], at_own_radii if name in dealt else region
+            arrays = [family.compute(source), family.weigh(source)]
+            if "near" in self.radii:
+                arrays += [source.near.expected, source.near.background] if name == "near" else [np.array(np.nan)] * 2
+            blocks.append([self._flattened(name, each, source.sums.radii) for each in np.broadcast_arrays(*arrays)])
+        values, *layers = zip(*blocks, strict=True)
+        return [np.hstack(values), *(np.hstack(layer, dtype=np.float32) for layer in layers)]
+
+    def _flattened(self, name: str, values: Array, measured: Array) -> Array:
+        """Keep a family's own features of regions × centres × neighbours × radii, in the order of ``var``."""
+        family = FAMILIES[name]
+        n_labels = len(self.names[family.labels])
+        values = values[:, :n_labels, :n_labels]
+        if family.axes == "pair and radius" and len(measured) > len(self.radii[name]):
+            values = values[..., np.searchsorted(measured, self.radii[name])]
+        if not family.has_self_pairs:
+            values = values[:, ~np.eye(n_labels, dtype=bool)]
+        return values.reshape(len(values), -1)
+
+
+def plan_features(
+    slides: Slides,
+    *,
+    families: Sequence[str] | None,
+    radii: Array | None,
+    parents: ParentsArgument,
+    compartment_key: str | None,
+    markers: list[str] | None,
+    rcn_key: str,
+    fitted: FittedRcns | None,
+    null: Null,
+) -> FeaturePlan:
+    """Look through the cohort for what its pieces must agree on."""
+    are_named = families is not None and as_list(families) != ["all"]
+    if families is not None and are_named:
+        chosen = list(dict.fromkeys(as_list(families)))
+        for name in chosen or [""]:
+            require_key(name, FAMILIES, "the feature families")
+    else:
+        chosen = _possible(slides, _DEFAULT_FAMILIES if families is None else list(FAMILIES), rcn_key, fitted)
+
+    compartments = [] if compartment_key is None else slides.levels(compartment_key)
+    labels = slides.labeling.names
+    names = {"cluster": labels if compartment_key is None else split_names(labels, compartments)}
+    if "rcn" in chosen:
+        names["rcn"] = slides.levels(rcn_key) if fitted is None else list(dict.fromkeys(fitted.names))
+    if "subpopulation" in chosen:
+        names["marker"] = markers or slides.called_markers()
+    sets = choose_parents(slides, parents) if any(FAMILIES[name].uses_parents for name in chosen) else None
+    if sets is not None:
+        # Where the user has placed every label, the rest is nothing to mix with.
+        is_all_placed = isinstance(parents, Mapping) and not sets.sets()[REST]
+        names["parent"] = sets.names[:-1] if is_all_placed else sets.names
+        if chosen == ["mixing"] and len(names["parent"]) < 2:
+            raise ValueError("'mixing' needs two parents, and these labels form one set. Name the sets in `parents`.")
+        chosen = [name for name in chosen if name != "mixing" or len(names["parent"]) > 1]
+
+    return FeaturePlan(
+        radii={name: np.array(FAMILIES[name].default_radii) if radii is None else radii for name in chosen},
+        names=names,
+        labeling=slides.labeling,
+        parents=sets,
+        compartment_key=compartment_key,
+        compartments=compartments,
+        rcn_key=rcn_key,
+        fitted=fitted,
+        null=null,
+    )
+
+
+def _possible(slides: Slides, wanted: Sequence[str], rcn_key: str, fitted: FittedRcns | None) -> list[str]:
+    """Leave out the families for which the cells have no input."""
+    held = slides.map(lambda cohort: (rcn_key in cohort.adata.obs, CALLS in cohort.adata.layers), "Checking slides")
+    has_rcn, has_calls = np.all(held, axis=0)
+    possible = {"rcn": fitted is not None or has_rcn, "subpopulation": has_calls}
+    return [name for name in wanted if possible.get(name, True)]
+
+
+def _in_levels(cohort: Cohort, key: str, names: list[str]) -> Factor:
+    """Read a column with the levels of the whole cohort."""
+    own = factor(column(cohort.adata, key))
+    position = np.append(pd.Index(names).get_indexer(own.names), -1).astype(np.int32)
+    return Factor(position[own.codes], names)

@@ -1,0 +1,57 @@
+"""Choose a cohort's parents."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from nichelink._data.cohort import Cohort
+from nichelink._data.labeling import Labeling
+from nichelink._data.parents import Parents, ParentsArgument
+from nichelink._slides.pieces import Slides
+from nichelink._spatial.sums import RegionSums, with_unlabelled
+from nichelink._spatial.windows import bounding_boxes
+from nichelink._stats.parents import CONTACT_RADIUS, find_parents
+from nichelink._utils.checks import require_room
+from nichelink._utils.types import Array
+
+
+def check_parents(parents: ParentsArgument) -> str | None:
+    """Return how the parents are chosen, as a record holds it."""
+    if isinstance(parents, Mapping):
+        return "given"
+    if parents is None or (isinstance(parents, str) and parents == "auto"):
+        return parents
+    raise ValueError(f"`parents` must be 'auto', None, or a dict such as {{'tumour': ['Tumor']}}, not {parents!r}.")
+
+
+def choose_parents(slides: Slides, parents: ParentsArgument) -> Parents:
+    """Return the user's sets, or find them from who lies near whom. That knows nothing of any outcome."""
+    labels = slides.labeling.names
+    if parents is None:
+        return Parents.one(labels)
+    if isinstance(parents, Mapping):
+        return Parents.given(labels, parents)
+
+    contacts = np.concatenate(slides.map(partial(_contacts, labeling=slides.labeling), "Finding parents"))
+    found = find_parents(contacts)
+    # The last label stands for the unlabelled cells, whose set is the rest.
+    of_label, rest = found[:-1], found[-1]
+    sizes = contacts.sum(axis=(0, 2))[:-1]
+    sets = {}
+    for code in np.setdiff1d(of_label, rest):
+        members = np.flatnonzero(of_label == code)
+        commonest = labels[members[sizes[members].argmax()]]
+        sets[commonest if len(members) == 1 else f"{commonest} etc."] = [labels[label] for label in members]
+    return Parents.from_sets(labels, sets)
+
+
+def _contacts(cohort: Cohort, labeling: Labeling) -> Array:
+    """Return images × labels × labels of neighbour pairs."""
+    image, images = cohort.images
+    n_bytes = 8 * len(images) * (len(labeling.names) + 1) ** 2
+    require_room(n_bytes, "The contacts between labels", "Use fewer labels, or name the `parents`")
+    members = with_unlabelled(labeling.of(cohort).members, np.zeros(len(image), np.int32), 1)
+    windows = bounding_boxes(cohort.coordinates, image, len(images))
+    sums = RegionSums(cohort.coordinates, members, image, np.arange(len(images)), windows, np.array([CONTACT_RADIUS]))
+    return np.concatenate(sums.map(lambda batch: batch.pairs[..., 0], "Finding parents"))

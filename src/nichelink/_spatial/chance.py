@@ -1,0 +1,187 @@
+"""What a region's sums would be by chance: when labels are dealt at random among the cells of each pool.
+
+A pool is the cells of one parent, in one compartment, in one image. A cell's labels are dealt together.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nichelink._spatial.counts import count_indexed
+from nichelink._spatial.index import sort_labels
+from nichelink._spatial.near import background_excess, centers_with_neighbor, expected_with_neighbor
+from nichelink._spatial.sums import RegionSums, overlaps, with_unlabelled
+from nichelink._stats import mantel
+from nichelink._utils.caching import cached_property
+from nichelink._utils.groups import group_rows, group_sums, indicator, ratio
+from nichelink._utils.types import Array
+
+Null = Literal["random_labels", "poisson"]
+
+
+class Dealing(NamedTuple):
+    """The pools. With several parents or any compartments, `RegionSums.per_cell` has each cell's, under those names."""
+
+    n_parents: int = 1
+    n_compartments: int = 0
+    """With compartments, the labels are split by them: ordered by label, and then by compartment."""
+    null: Null = "random_labels"
+    """Of Ripley's statistics, which know compartments but no parents."""
+
+
+class Near(NamedTuple):
+    """Shares of the centres, as regions × centres × neighbours × radii."""
+
+    observed: Array
+    expected: Array
+    background: Array
+    """Observed less expected, for the other labels that keep the centre's company."""
+
+
+@dataclass(frozen=True)
+class Chance:
+    """A few regions' sums, beside their values by chance."""
+
+    sums: RegionSums
+    dealing: Dealing
+
+    @cached_property
+    def _parent(self) -> Array:
+        return np.asarray(self.sums.per_cell.get("parent", np.zeros(len(self.sums.part), np.int32)))
+
+    @cached_property
+    def _compartment(self) -> Array:
+        """Each cell's compartment. Those in none come last."""
+        codes = np.asarray(self.sums.per_cell.get("compartment", np.zeros(len(self.sums.part), np.int32)))
+        return np.where(codes < 0, self.dealing.n_compartments, codes)
+
+    @property
+    def _n_pools(self) -> int:
+        return self.dealing.n_parents * (self.dealing.n_compartments + 1)
+
+    @cached_property
+    def _pool_of_cell(self) -> Array:
+        return (self._parent * (self.dealing.n_compartments + 1) + self._compartment).astype(np.int32)
+
+    @cached_property
+    def _part_and_pool(self) -> Array:
+        return self.sums.part * self._n_pools + self._pool_of_cell
+
+    def _by_pool(self, values: Array) -> Array:
+        """Return parts × pools × the other axes: the sums of a value of each cell."""
+        sums = group_sums(values.reshape(len(values), -1), self._part_and_pool, self.sums.n_parts * self._n_pools)
+        return sums.reshape(self.sums.n_parts, self._n_pools, *values.shape[1:])
+
+    @cached_property
+    def _sizes(self) -> Array:
+        """Parts × pools."""
+        return self._by_pool(np.ones(len(self.sums.part)))
+
+    @cached_property
+    def _both(self) -> Array:
+        """Parts × pools × labels × labels: the cells that have both. The diagonal counts each label."""
+        both = overlaps(self._part_and_pool, self.sums.n_parts * self._n_pools, self.sums.members)
+        return both.reshape(self.sums.n_parts, self._n_pools, *both.shape[1:])
+
+    @cached_property
+    def _around(self) -> Array:
+        """Cells × radii × pools: each cell's neighbours."""
+        counts = np.zeros((len(self.sums.part), len(self.sums.radii), self._n_pools), np.int32)
+        count_indexed(self.sums.index, indicator(self._pool_of_cell, self._n_pools), self.sums.radii, counts)
+        return counts
+
+    @cached_property
+    def _pool_pairs(self) -> Array:
+        """Parts × pools × pools × radii: the ordered neighbour pairs."""
+        if self._n_pools == 1:
+            return self.sums.all_pairs_by_part
+        return self._by_pool(self._around).swapaxes(2, 3)
+
+    def in_compartment(self, values: Array) -> Array:
+        """Sum a value of each cell over each label's compartment, as regions × labels × 1 × 1."""
+        n_compartments = self.dealing.n_compartments
+        if not n_compartments:
+            return self.sums.total(values)[:, None, None, None]
+        totals = self.sums.total(values[:, None] * (self._compartment[:, None] == np.arange(n_compartments)))
+        return totals[:, self._compartment_of_label, None, None]
+
+    @property
+    def _compartment_of_label(self) -> Array:
+        return np.arange(self.sums.members.shape[1]) % self.dealing.n_compartments
+
+    @cached_property
+    def n_cells(self) -> Array:
+        """The number of cells in each label's compartment, or in the region."""
+        return self.in_compartment(np.ones(len(self.sums.part)))
+
+    @cached_property
+    def ripley(self) -> tuple[Array, Array]:
+        """K, and its mean by chance."""
+        k, k_null = self.sums.ripley
+        if not self.dealing.n_compartments:
+            return k, k_null
+        members = indicator(np.asarray(self.sums.per_cell["compartment"]), self.dealing.n_compartments)
+        between_compartments = replace(self.sums, members=members).ripley[0]
+        k_null = between_compartments[:, *np.ix_(self._compartment_of_label, self._compartment_of_label)]
+        # K divides by the density of the neighbours, who have only their compartment's part of the window.
+        area = np.asarray(self.sums.per_cell["area"])
+        share = self.in_compartment(area).swapaxes(1, 2) / self.sums.total(area)[:, None, None, None]
+        return k * share, k_null * share
+
+    @cached_property
+    def expected_pairs(self) -> Array:
+        """The mean of S: each possible pair of A and B is as likely to be neighbours as any of their pools' pairs."""
+        sizes = self._sizes
+        possible = sizes[:, :, None] * (sizes[:, None] - np.eye(self._n_pools))
+        chances = ratio(self._pool_pairs, possible[..., None], 0)
+        counts = np.einsum("pgaa->pga", self._both)
+        from_label = np.einsum("pga,pghr->pahr", counts, chances)
+        with_itself = np.einsum("pgab,pggr->pabr", self._both, chances)
+        return self.sums.pool(np.einsum("pahr,phb->pabr", from_label, counts) - with_itself)
+
+    def pair_variance(self, pool_of_label: Array) -> Array:
+        """Return the variance of S, when all the cells of each label are in one pool."""
+        squared_degrees = self._by_pool(self._around.astype(np.float64) ** 2).swapaxes(2, 3)
+        between = np.ix_(pool_of_label, pool_of_label)
+        pairs, from_a = self._pool_pairs[:, *between], squared_degrees[:, *between]
+        n = self._sizes[:, pool_of_label, None, None]
+        both = self._both.sum(axis=1)[..., None]
+        n_a = np.einsum("paar->par", both)[:, :, None]
+        n_b = n_a.swapaxes(1, 2)
+        within = mantel.pair_variance(n, pairs, from_a, n_a, n_b, both)
+        across = mantel.cross_variance(pairs, (n, n_a, from_a), (n.swapaxes(1, 2), n_b, from_a.swapaxes(1, 2)))
+        same_pool = (pool_of_label[:, None] == pool_of_label)[..., None]
+        return self.sums.pool(np.where(same_pool, within, across))
+
+    @cached_property
+    def near(self) -> Near:
+        """The share of A cells that have a B within the radius."""
+        sums = self.sums
+        n_labels = sums.members.shape[1]
+        # Unlabelled cells are no feature, but they are company for the labels of their pool.
+        members = with_unlabelled(sums.members, self._pool_of_cell, self._n_pools)
+        observed = centers_with_neighbor(sums.index, sort_labels(sums.index, members), members.shape[1], sums.radii)
+        both = overlaps(self._part_and_pool, sums.n_parts * self._n_pools, members)
+        both = both.reshape(sums.n_parts, self._n_pools, *both.shape[1:])
+        expected = expected_with_neighbor(group_rows(sums.part, sums.n_parts), self._pool_of_cell, self._around, both)
+        background = background_excess(observed, expected, both)
+        per_center = ratio(sums.enough, sums.n_center)
+        return Near._make(
+            sums.pool(each[:, :n_labels, :n_labels]) * per_center for each in (observed, expected, background)
+        )
+
+    @cached_property
+    def parent_sizes(self) -> Array:
+        """The number of cells of each parent, as regions × parents × 1 × 1."""
+        by_parent = self._sizes.reshape(self.sums.n_parts, self.dealing.n_parents, -1).sum(axis=2)
+        return self.sums.pool(by_parent)[..., None, None]
+
+    @property
+    def mixing(self) -> Array:
+        """The share of each parent's cells with a neighbour of each parent, as regions × parents × parents × radii."""
+        n_parents, n_radii = self.dealing.n_parents, len(self.sums.radii)
+        has_neighbor = self._around.reshape(len(self._around), n_radii, n_parents, -1).any(axis=3)
+        by_pool = self._by_pool(has_neighbor)
+        by_parent = by_pool.reshape(self.sums.n_parts, n_parents, -1, n_radii, n_parents).sum(axis=2)
+        return ratio(self.sums.pool(by_parent.swapaxes(2, 3)), self.parent_sizes)
