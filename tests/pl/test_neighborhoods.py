@@ -80,17 +80,13 @@ def test_rcn_map(cells):
 @pytest.mark.parametrize("statistic", ["delta_l", "L", "K"])
 def test_ripley(cells, statistic):
     ax = nl.pl.ripley(cells, "Tumor", "Macrophage", groupby="response", statistic=statistic)
-    images = cells.obs.groupby("image", observed=True)[["patient", "response"]].first().astype(str)
-    table = nl.get.ripley(cells, center="Tumor", neighbor="Macrophage").astype({"region": str})
-    table = table.join(images.rename(index=str), on="region").assign(delta_l_null=0.0)
-    patients = table.groupby(["response", "radius", "patient"])[[statistic, f"{statistic}_null"]].mean()
-    means = patients.groupby(["response", "radius"]).mean()
     bands = nl.get.ripley_curves(cells, "Tumor", "Macrophage", groupby="response", statistic=statistic)
+    means = bands.set_index(["group", "radius"])
 
     assert drawn.legend(ax) == {f"{group} (6 patients)": color for group, color in drawn.COLORS.items()}
     for (group, color), null in zip(drawn.COLORS.items(), drawn.lines(ax, "--"), strict=True):
-        assert_allclose(drawn.lines(ax, "-", color), [means.loc[group, statistic].reset_index()], rtol=1e-5)
-        assert_allclose(null, means.loc[group, f"{statistic}_null"].reset_index(), rtol=1e-5)
+        assert_allclose(drawn.lines(ax, "-", color), [means.loc[group, "mean"].reset_index()], rtol=1e-5)
+        assert_allclose(null, means.loc[group, "null"].reset_index(), rtol=1e-5)
         (band,) = (each for each in ax.collections if to_hex(each.get_facecolor()[0]) == color)
         outline = pd.DataFrame(band.get_paths()[0].vertices).groupby(0)[1].agg(["min", "max"])
         assert_allclose(outline.reset_index(), bands.loc[bands["group"] == group, ["radius", "low", "high"]])
@@ -107,7 +103,11 @@ def test_colocalization(cells, compartment):
     if compartment is not None:
         table = table[table["compartment"] == compartment]
     patient = table["region"].astype(str).str[:3]
-    patients = table.groupby(["center", "neighbor", patient], observed=True)["enrichment"].mean()
+    table = table.assign(weight=table["expected"].where(table["enrichment"].notna()))
+    sums = table.assign(total=table["enrichment"] * table["weight"]).groupby(
+        ["center", "neighbor", patient], observed=True
+    )
+    patients = sums["total"].sum() / sums["weight"].sum()
     pairs = patients.groupby(["center", "neighbor"], observed=True)
     expected = pairs.mean().where(pairs.count() >= 3).unstack()
     assert expected.isna().any(axis=None)

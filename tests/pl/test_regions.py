@@ -92,7 +92,9 @@ def test_volcano_of_fold_changes(regions):
     nl.tl.compare(regions, "response", mask_var=regions.var["family"] == "proportion")
     ax = nl.pl.volcano(regions, n_labels=3)
     tests = nl.get.tests(regions, "compare")
-    patients = regions.to_df().groupby([regions.obs["response"], regions.obs["patient"]], observed=True).mean()
+    cells = regions.to_df().filter(like="proportion").mul(regions.obs["n_cells"], axis=0)
+    cells = cells.groupby([regions.obs["response"], regions.obs["patient"]], observed=True).sum()
+    patients = cells.div(cells.sum(axis=1), axis=0)
     fold_change = patients.loc["responder"].mean() / patients.loc["non-responder"].mean()
     assert_allclose(tests["fold_change"], fold_change[tests["feature"]], rtol=1e-5)
     assert_volcano(ax, tests, np.log2(tests["fold_change"]), 0.05)
@@ -119,8 +121,8 @@ def test_volcano_of_hazards(regions):
 
 @pytest.mark.parametrize(("family", "radius"), [("mean_neighbors", None), ("proximity", 40)])
 def test_pair_effects(regions, family, radius):
-    tests = nl.get.tests(regions, "compare").dropna(subset="pvalue")
-    tests = tests[(tests["family"] == family) & (tests["radius"] == (radius or 20))]
+    tests = nl.get.tests(regions, "compare", by_radius=radius is not None).dropna(subset="pvalue")
+    tests = tests[(tests["family"] == family) & (tests["radius"] == radius if radius else True)]
     alpha = tests["padj"].quantile(0.1)
     ax = nl.pl.pair_effects(regions, family=family, radius=radius, alpha=alpha)
     expected = {(test.center, test.neighbor): test for test in tests.itertuples()}
@@ -139,7 +141,7 @@ def test_pair_effects(regions, family, radius):
     evidence = [-np.log10(float(text.get_text())) for text in box.texts]
     area = np.polynomial.Polynomial.fit(evidence, [handle.get_sizes()[0] for handle in box.legend_handles], 1)
     assert_allclose(bubbles.get_sizes(), area(np.minimum(-np.log10(shown["pvalue"]), 4)))
-    assert ax.get_title() == f"responder vs non-responder\n{family}, {radius or 20} µm"
+    assert ax.get_title() == f"responder vs non-responder\n{family}, " + (f"{radius} µm" if radius else "all radii")
 
 
 def test_calibration_check(rows):
@@ -153,7 +155,11 @@ def test_calibration_check(rows):
     assert bars["height"].sum() == pytest.approx(1)
     assert bars["height"][0] == pytest.approx(rate) == bars["height"].max()
     assert drawn.horizontals(ax) == [0.05]
-    assert ax.get_title() == f"{rate:.1%} false positives in 10 shuffles\n(unit: row, not patient)"
+    assert ax.get_title().split("\n") == [
+        f"An adjusted hit in {nl.get.calibration_check(rows)['any_hit']:.0%} of 10 shuffles",
+        f"{rate:.1%} of single tests have p ≤ 0.05",
+        "(unit: row, not patient)",
+    ]
 
 
 def test_hazard_ratios(regions):

@@ -31,9 +31,30 @@ def test_mixed_models_match_lmertest(outcome, covariates):
     rows = pd.read_csv(REFERENCES / "rows.csv")
     adata = row_table(rows.filter(regex=r"f\d").to_numpy(), **rows.drop(columns=rows.filter(regex=r"f\d")))
     expected = pd.read_csv(REFERENCES / "lmertest.csv").query("outcome == @outcome and covariates == @covariates")
-    columns = ["effect", "se", "df", "pvalue"]
-    found = compare(adata, outcome, covariates=[] if covariates == "1" else [covariates])
-    np.testing.assert_allclose(found[columns], expected[columns], rtol=1e-3, atol=1e-6)
+    found = compare(adata, outcome, method="mixed", covariates=[] if covariates == "1" else [covariates])
+    np.testing.assert_allclose(found[["effect", "se"]], expected[["effect", "se"]], rtol=1e-3, atol=1e-6)
+    # lmerTest's df, but never more than the patients have after what describes them is fitted.
+    per_patient = rows.groupby("patient").nunique().max() == 1
+    n_fitted = 1
+    if per_patient[outcome]:
+        names = [outcome, *([covariates] if covariates != "1" and per_patient[covariates] else [])]
+        n_fitted += pd.get_dummies(rows[names], drop_first=True).shape[1]
+    allowed = np.minimum(
+        expected["df"], rows.groupby("patient").count().gt(0).sum()[expected["feature"]].to_numpy() - n_fitted
+    )
+    np.testing.assert_allclose(found["df"], allowed, rtol=1e-3)
+    pvalues = np.where(
+        allowed < expected["df"], 2 * stats.t.sf(abs(expected["effect"] / expected["se"]), allowed), expected["pvalue"]
+    )
+    np.testing.assert_allclose(found["pvalue"], pvalues, rtol=2e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("outcome", ["group", "timepoint", "dose"])
+def test_mixed_models_never_have_the_df_of_rows(outcome):
+    rng = np.random.default_rng(0)
+    X, patient = patient_rows([100] * 8, 50, rng, offset_sd=0)
+    adata = row_table(X, patient, group=patient < 4, timepoint=np.arange(800) % 2, dose=rng.normal(size=800))
+    assert compare(adata, outcome, method="mixed")["df"].max() == (6 if outcome == "group" else 7)
 
 
 def test_simple_designs_reduce_to_t_tests():
@@ -43,12 +64,14 @@ def test_simple_designs_reduce_to_t_tests():
     unpaired = stats.ttest_ind(X[y == 1], X[y == 0], nan_policy="omit")
     paired = stats.ttest_rel(X[y == 1], X[y == 0], nan_policy="omit")
     for patient, expected in ((np.arange(16), unpaired), (np.arange(16) // 2, paired)):
-        found = compare(row_table(X, patient, y=y))
+        found = compare(row_table(X, patient, y=y), method="mixed")
         np.testing.assert_allclose(
             found[["pvalue", "low", "high"]].T, [expected.pvalue, *expected.confidence_interval()]
         )
     # Repeating each patient's row adds no evidence.
-    repeated = compare(row_table(np.repeat(X, 5, axis=0), np.repeat(np.arange(16), 5), y=np.repeat(y, 5)))
+    repeated = compare(
+        row_table(np.repeat(X, 5, axis=0), np.repeat(np.arange(16), 5), y=np.repeat(y, 5)), method="mixed"
+    )
     np.testing.assert_allclose(repeated["pvalue"], unpaired.pvalue, rtol=1e-2)
 
 
@@ -115,7 +138,7 @@ def test_max_t_tests_each_pair_once():
     assert found["pvalue"].iloc[0] == pytest.approx(expected.pvalue)
 
 
-@pytest.mark.parametrize("method", ["mixed", "wilcoxon", "permutation"])
+@pytest.mark.parametrize("method", ["robust", "mixed", "wilcoxon", "permutation"])
 @pytest.mark.parametrize("outcome", ["group", "timepoint", "dose"])
 def test_false_positives_when_one_patient_has_half_the_rows(method, outcome):
     rng = np.random.default_rng(0)
@@ -131,14 +154,16 @@ def test_the_calibration_check_exposes_rows_as_units():
     adata = row_table(X, patient, y=patient < 4)
     rates = {}
     for unit in ("patient", "row"):
-        compare(adata, unit=unit, n_shuffles=20)
-        rates[unit] = nl.get.calibration_check(adata)["false_positive_rate"]
-    assert rates["patient"] == pytest.approx(0.05, abs=0.02)
-    assert rates["row"] > 0.4
+        compare(adata, unit=unit, n_shuffles=20, method="mixed")
+        rates[unit] = nl.get.calibration_check(adata)
+    assert rates["patient"]["false_positive_rate"] == pytest.approx(0.05, abs=0.02)
+    assert rates["patient"]["any_hit"] <= 0.1
+    assert rates["row"]["false_positive_rate"] > 0.4
+    assert rates["row"]["any_hit"] == 1
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("method", ["mixed", "wilcoxon", "permutation"])
+@pytest.mark.parametrize("method", ["robust", "mixed", "wilcoxon", "permutation"])
 def test_untestable_features_keep_their_rows(method):
     X, patient = patient_rows([4] * 9, 5, np.random.default_rng(0))
     X[:, 1], X[:, 2], X[4:12, 3], X[24:, 4] = 0.1, np.nan, np.nan, np.nan
@@ -153,7 +178,7 @@ def test_untestable_features_keep_their_rows(method):
 
 
 def test_fold_changes_direction_and_threads(cohort):
-    regions = nl.tl.region_features(cohort, "phenotype", families=["count", "enrichment", "delta_l"])
+    regions = nl.tl.region_features(cohort, "phenotype", families=["count", "enrichment", "delta_l"], parents=None)
     with threads(1):
         found = compare(regions, "response")
     with threads(3):
@@ -162,7 +187,7 @@ def test_fold_changes_direction_and_threads(cohort):
     assert found["fold_change"]["CD8 T: count"] == pytest.approx(means["responder"] / means["non-responder"])
     pair = found.loc["Tumor ↔ CD8 T: enrichment (30 µm)"]
     assert pair["fold_change"] == pytest.approx(2 ** pair["effect"])
-    assert pair["padj"] < 0.05 < pair["effect"]
+    assert compare(regions, "response", method="mixed")["padj"][pair.name] < 0.05 < pair["effect"]
     assert found.query("family == 'delta_l'")["fold_change"].isna().all()
     np.testing.assert_allclose(
         compare(regions, "response", reference="responder")["effect"], -found["effect"], atol=1e-5
@@ -174,8 +199,6 @@ def test_bad_covariates(cohort):
     for covariate in ("arm", "response", "patient"):
         with refused(cohort, "duplicates the outcome"):
             nl.tl.compare(cohort, "response", covariates=["age", covariate])
-    with refused(cohort, "can't adjust"):
-        nl.tl.compare(cohort, "response", covariates=["age"], method="wilcoxon")
 
 
 def test_balance_and_correlations_count_each_patient_once(cohort):
@@ -198,14 +221,18 @@ def test_balance_and_correlations_count_each_patient_once(cohort):
 def test_real_geomx_matches_lmertest():
     table = pd.read_csv(SHARED / "downloads" / "DSP_protein_discovery_cohort.txt", sep="\t")
     table = table.query("panck == 1 and timepoint in ['B', 'R']").reset_index()
-    found = compare(row_table(table[["Her2", "Ki.67", "CD45"]].to_numpy(), table["patient"], y=table["timepoint"]))
+    found = compare(
+        row_table(table[["Her2", "Ki.67", "CD45"]].to_numpy(), table["patient"], y=table["timepoint"]), method="mixed"
+    )
     np.testing.assert_allclose(found["effect"], [-2.0889, -1.2394, 0.8530], atol=1e-4)
     np.testing.assert_allclose(found["pvalue"], [0.00135, 0.00230, 0.00567], atol=1e-5)
 
 
 @needs_shared
 def test_b_cells_are_lower_in_dii():
-    found = compare(nl.tl.region_features(real_cohort("crc_codex"), "phenotype", families=["proportion"]), "Group")
+    found = compare(
+        nl.tl.region_features(real_cohort("crc_codex"), "phenotype", families=["proportion"]), "Group", method="mixed"
+    )
     best = found.loc[found["pvalue"].idxmin()]
     assert (best.name, best["contrast"], best["effect"] < 0) == ("B cells: proportion", "DII vs CLR", True)
     assert best["pvalue"] == pytest.approx(0.002, abs=5e-4)

@@ -28,7 +28,7 @@ def brute_force(family, xy, window, a, b, radius):
 
     def delta_l(r):
         null = translation_k(xy, window, everyone, everyone, r)
-        return (translation_k(xy, window, a, b, r) - null) / (2 * np.sqrt(np.pi * null)) if null else 0
+        return r * (translation_k(xy, window, a, b, r) / null - 1) / 2 if null else 0
 
     return {
         "mean_neighbors": lambda: s / a.sum(),
@@ -158,7 +158,7 @@ def test_the_poisson_null_sees_holes_as_clustering():
 
 
 def test_models_see_a_symmetric_pair_once(cohort):
-    regions = nl.tl.region_features(cohort, "phenotype")
+    regions = nl.tl.region_features(cohort, "phenotype", families=["proportion", "enrichment"])
     nl.tl.opls(regions, "response", n_permutations=0, n_bootstraps=0)
     assert (regions.n_vars, len(nl.get.importances(regions, "opls"))) == (7 + 49, 7 + 28)
 
@@ -189,7 +189,7 @@ def test_bad_input(cohort, monkeypatch):
 def test_all_families_means_those_that_the_table_allows(cohort):
     del cohort.layers["positive"]
     families = set(nl.tl.region_features(cohort, "phenotype", families="all").var["family"])
-    assert len(families) == 11
+    assert len(families) == 13
     assert not families & {"rcn", "subpopulation"}
     with refused(cohort, "'rcn' is not in"):
         nl.tl.region_features(cohort, "phenotype", families=["rcn"])

@@ -79,11 +79,40 @@ def test_planted_attraction_and_avoidance(cohort):
     nl.tl.ripley(cohort, "phenotype", radii=[20, 40])
     assert (nl.get.ripley_curves(cohort, "B", "CD4 T")["low"] > 0).all()
     assert (nl.get.ripley_curves(cohort, "B", "Tumor")["high"] < 0).all()
-    curves = nl.get.ripley_curves(cohort, "CD8 T", "Tumor", groupby="response").set_index("group")
-    table = nl.get.ripley(cohort, center="CD8 T", neighbor="Tumor").query("radius == 20")
-    patients = table.groupby(table["region"].str[:3])["delta_l"].mean()
-    expected = patients.groupby(cohort.obs.groupby("patient", observed=True)["response"].first(), observed=True).mean()
-    np.testing.assert_allclose(curves.query("radius == 20")["mean"], expected)
+
+
+def random_images(sizes, rng):
+    image = np.repeat(np.arange(len(sizes)), sizes)
+    return cell_table(rng.random((len(image), 2)) * 400, np.arange(len(image)) % 2, image=image, patient=image)
+
+
+def test_curves_of_equal_patients_are_plain_means_with_bands_that_cover():
+    cells = random_images([150] * 800, np.random.default_rng(0))
+    cells.obs["group"] = cells.obs["patient"] // 4
+    nl.tl.ripley(cells, "label", radii=[30])
+    curves = nl.get.ripley_curves(cells, "0", "1", groupby="group", n_bootstraps=300)
+    each = nl.get.ripley(cells, center="0", neighbor="1")["delta_l"].to_numpy()
+    np.testing.assert_allclose(curves["mean"], each.reshape(-1, 4).mean(axis=1))
+    assert ((curves["low"] < 0) & (curves["high"] > 0)).mean() == pytest.approx(0.95, abs=0.035)
+
+
+def test_an_image_with_two_cells_of_a_label_does_not_decide_a_curve():
+    cells = random_images([1000] * 5, np.random.default_rng(0))
+    cells.obs.loc[cells.obs["patient"] == 0, "label"] = [0, 0] + [1] * 998
+    cells.obsm["spatial"][1] = cells.obsm["spatial"][0] + 1
+    nl.tl.ripley(cells, "label", radii=[10])
+    assert nl.get.ripley(cells, center="0", neighbor="0")["delta_l"].mean() > 400
+    assert abs(nl.get.ripley_curves(cells, "0", "0")["mean"].item()) < 2
+
+
+def test_a_stray_cell_does_not_change_delta_l(cohort):
+    def delta_l():
+        return nl.tl.region_features(cohort, "phenotype", families="delta_l", correction="none").X[0]
+
+    cohort.obsm["spatial"][0] = -1000
+    before = delta_l()
+    cohort.obsm["spatial"][0] = -20_000
+    np.testing.assert_allclose(delta_l(), before)
 
 
 def test_one_large_image_is_the_same_on_any_number_of_threads():

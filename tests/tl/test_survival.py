@@ -61,3 +61,45 @@ def test_bad_follow_up(rows, key, change, message):
     rows.obs[key] = change(rows.obs[key])
     with refused(rows, message):
         nl.tl.survival(rows, "time", "event")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_error_is_not_modelled(dtype):
+    rng = np.random.default_rng(0)
+    shares = rng.dirichlet(np.ones(7), 40).astype(dtype)
+    X = np.column_stack([shares.sum(axis=1), 1e-17 * rng.normal(size=40), 1e-6 * shares[:, 0]]).astype(dtype)
+    assert np.ptp(X[:, 0]) > 0
+    adata = row_table(X, np.arange(40), time=rng.exponential(size=40), event=True, y=np.arange(40) % 2)
+    nl.tl.survival(adata, "time", "event")
+    nl.tl.compare(adata, "y")
+    for key in ("survival", "compare"):
+        assert nl.get.tests(adata, key).sort_values("feature")["reason"].tolist() == ["constant", "constant", ""]
+
+
+def test_skewed_features_give_no_more_tiny_pvalues_than_chance():
+    rng = np.random.default_rng(0)
+    adata = row_table(rng.lognormal(sigma=2, size=(60, 3000)), np.arange(60), time=np.arange(60.0), event=True)
+    shares = {}
+    for method in ("robust", "cox"):
+        nl.tl.survival(adata, "time", "event", method=method)
+        shares[method] = (nl.get.tests(adata, "survival")["pvalue"] < 0.005).mean()
+    assert shares["robust"] < 0.0075 < shares["cox"]
+
+
+def test_the_batch_is_adjusted_for(rows):
+    expected = pd.read_csv(REFERENCES / "coxph.csv").query("covariates == 'age + site'")
+    nl.pp.setup(rows, library_key=None, patient_key="patient", batch_key="site")
+    nl.tl.survival(rows, "time", "event", covariates="age")
+    np.testing.assert_allclose(
+        nl.get.tests(rows, "survival").sort_values("feature")["effect"], expected["effect"], rtol=1e-5
+    )
+
+
+def test_a_pair_has_one_test_and_every_radius_a_curve():
+    regions = nl.tl.region_features(nl.datasets.simulate_cohort(n_patients=30, n_cells=600), "phenotype")
+    nl.tl.survival(regions, "months", "death")
+    pairs = nl.get.tests(regions, "survival").query("family == 'near'").set_index(["center", "neighbor"])
+    assert len(pairs) == 49
+    assert pairs.loc[("CD8 T", "Tumor"), "hazard_ratio"] < 1
+    for radius in (10, 50):
+        assert "Cox p" in nl.pl.kaplan_meier(regions, f"CD8 T → Tumor: near ({radius} µm)").get_title()

@@ -23,6 +23,8 @@ CONTACT_RADII = (10.0, 15.0, 20.0, 30.0, 50.0)
 """From cells that touch to a few cells apart, in steps of about half as much again."""
 
 _UM2_PER_MM2 = 1e6
+_PAIRS_PER_CELL = 100
+"""About as many possible pairs make one pair of neighbours."""
 _UM2_PER_CELL = 200
 """The room of a typical cell, by which an area gets a weight like that of a number of cells."""
 
@@ -156,8 +158,11 @@ def _by_both(region: Chance) -> Array:
 
 
 def pair_weight(n_a: Array, n_b: Array) -> Array:
-    """Return the number of cells on which a statistic of pairs rests. It is nearly that of the rarer label."""
-    return ratio(n_a * n_b, n_a + n_b, 0)
+    """Return the number of cells on which a statistic of pairs rests.
+
+    It is nearly that of the rarer label, and far less when both are rare, since a single pair can then decide it.
+    """
+    return n_a * n_b / (n_a + n_b + _PAIRS_PER_CELL)
 
 
 FAMILIES = {

@@ -12,7 +12,7 @@ from nichelink._stats.measurements import Measurements, PerPatient
 from nichelink._stats.mixed_designs import fit_outcome, fit_product
 from nichelink._stats.nonparametric import adjusted_rank_pvalues, permutation_pvalues, rank_pvalues
 from nichelink._stats.outcomes import Outcome
-from nichelink._stats.robust import Adjuster, Fit, precision_weights, pull_in, regress
+from nichelink._stats.robust import Adjuster, precision_weights, regress, resistant_pvalue
 from nichelink._utils.groups import group_sums
 from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
@@ -170,12 +170,12 @@ def _robust_test(patients: PerPatient, contrast: Contrast, usual_half_size: Arra
     steadied = patients.values if patients.steadied is None else patients.steadied
     adjuster = Adjuster(precision_weights(steadied, patients.sizes, others, usual_half_size), others)
     fit = regress(patients.values, target, adjuster)
-    return _Estimates(*fit, regress(pull_in(steadied, target, adjuster), target, adjuster).pvalue, n_used)
+    return _Estimates(*fit, resistant_pvalue(steadied, target, adjuster), n_used)
 
 
 def _plain_estimates(patients: PerPatient, contrast: Contrast) -> _Estimates:
     """Estimate the effect with every patient counting alike."""
     target, others = contrast.design
     adjuster = Adjuster((patients.sizes > 0).astype(np.float64), others)
-    fit: Fit = regress(patients.values, target, adjuster)
+    fit = regress(patients.values, target, adjuster)
     return _Estimates(*fit, fit.pvalue, adjuster.n_patients)

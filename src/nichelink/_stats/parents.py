@@ -5,8 +5,6 @@ References
 Newman (2006), Modularity and community structure in networks, PNAS 103:8577.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from nichelink._utils.groups import ratio
@@ -21,10 +19,8 @@ _LEAST_GAIN = 0.04
 _LEAST_Z = 5.0
 """In a small table, that must also be this many times the counting error."""
 
-
-class _Split(NamedTuple):
-    gain: float
-    leaving: Array
+_PSEUDO_CONTACTS = 100.0
+"""Added to the contacts seen and expected, so that a few between two rare labels don't join them."""
 
 
 def find_parents(contacts: Array) -> Array:
@@ -33,37 +29,66 @@ def find_parents(contacts: Array) -> Array:
     needed = max(_LEAST_GAIN * total, _LEAST_Z * np.sqrt(2 * total))
     has_contacts = contacts.any(axis=(0, 2))
     parent = np.zeros(contacts.shape[1], np.intp)
-    for new_set in range(1, _MAX_SETS):
-        splits = [_best_split(contacts, np.flatnonzero((parent == each) & has_contacts)) for each in range(new_set)]
-        best = max(splits, key=lambda split: split.gain)
-        if best.gain <= needed:
-            break
-        parent[best.leaving] = new_set
+    unsplit = [0]
+    while unsplit and parent.max() + 1 < _MAX_SETS:
+        code = unsplit.pop(0)
+        labels = np.flatnonzero((parent == code) & has_contacts)
+        leaving = _split_off(contacts[:, *np.ix_(labels, labels)], needed)
+        if leaving is not None:
+            parent[labels[leaving]] = parent.max() + 1
+            unsplit += [code, int(parent.max())]
     return parent
 
 
-def _best_split(contacts: Array, labels: Array) -> _Split:
-    """Split some labels along the leading eigenvector of their contacts beyond chance."""
-    if len(labels) < 2:
-        return _Split(0.0, labels)
-    among = contacts[:, *np.ix_(labels, labels)]
-    per_label = among.sum(axis=2)
+def _split_off(contacts: Array, needed: float) -> Array | None:
+    """Mark the labels that keep most apart from the others, if they keep enough contacts from crossing to them."""
+    if contacts.shape[1] < 2:
+        return None
+    per_label = contacts.sum(axis=2)
     # By chance, two labels of one image touch in proportion to each one's contacts there.
     by_chance = per_label.T @ ratio(per_label, per_label.sum(axis=1, keepdims=True), 0)
-    excess = among.sum(axis=0) - by_chance
-    loadings = np.linalg.eigh(excess)[1][:, -1]
-
-    # A loading grows with the label's size. Per contact, it tells which side a rare label leans to as well.
+    seen = contacts.sum(axis=0)
+    excess = seen - by_chance
     sizes = np.maximum(per_label.sum(axis=0), 1)
-    order = np.argsort(loadings / sizes, kind="stable")
+    # The last to be joined are furthest apart. But they may be a rare label and all the others.
+    for sides in reversed(_joins(seen, by_chance)):
+        group = min(sides, key=lambda side: (side.sum(), -sizes[side].sum()))
+        leaving = group & _leans_strongly(excess[:, group].sum(axis=1), sizes)
+        if -2 * excess[np.ix_(leaving, ~leaving)].sum() > needed:
+            return leaving
+    return None
+
+
+def _joins(seen: Array, by_chance: Array) -> list[tuple[Array, Array]]:
+    """Join the two groups of labels that touch most beyond chance, until one is left. Return the two of each step.
+
+    Asking for the best two sets outright would put follicles with the tumour, since both keep apart from the stroma.
+    """
+    seen, by_chance = seen.copy(), by_chance.copy()
+    groups = list(np.eye(len(seen), dtype=bool))
+    is_pair = np.triu(np.ones(seen.shape, bool), 1)
+    joins = []
+    for _ in range(len(seen) - 1):
+        closeness = np.where(is_pair, (seen + _PSEUDO_CONTACTS) / (by_chance + _PSEUDO_CONTACTS), -np.inf)
+        kept, joined = np.unravel_index(closeness.argmax(), closeness.shape)
+        joins.append((groups[kept], groups[joined]))
+        groups[kept] = groups[kept] | groups[joined]
+        for sums in (seen, by_chance):
+            sums[kept] += sums[joined]
+            sums[:, kept] += sums[:, joined]
+        is_pair[joined] = is_pair[:, joined] = False
+    return joins
+
+
+def _leans_strongly(leaning: Array, sizes: Array) -> Array:
+    """Mark the labels with the higher leanings per contact, cutting where two-means would.
+
+    By its sign alone, a label that lies a little more often near the tumour would count as tumour.
+    """
+    order = np.argsort(leaning / sizes, kind="stable")
     size_below = np.cumsum(sizes[order])[:-1]
     size_above = sizes.sum() - size_below
-    loading_below = np.cumsum(loadings[order])[:-1]
-    gap = loading_below / size_below - (loadings.sum() - loading_below) / size_above
-    # Cut where the two sides' leanings differ most, as two-means does.
+    leaning_below = np.cumsum(leaning[order])[:-1]
+    gap = leaning_below / size_below - (leaning.sum() - leaning_below) / size_above
     cut = 1 + int(np.argmax(size_below * size_above * gap**2))
-    low, high = order[:cut], order[cut:]
-    gain = -2 * excess[np.ix_(low, high)].sum()
-    # An eigenvector's sign is arbitrary, so it must not decide who leaves.
-    leaving = min(low, high, key=lambda side: (len(side), -sizes[side].sum()))
-    return _Split(float(gain), labels[leaving])
+    return np.argsort(order) >= cut

@@ -6,6 +6,7 @@ References
 ----------
 Welch (1947), The generalization of Student's problem when several different population variances are involved,
 Biometrika 34:28.
+Yuen (1974), The two-sample trimmed t for unequal population variances, Biometrika 61:165.
 MacKinnon and White (1985), Some heteroskedasticity-consistent covariance matrix estimators with improved finite sample
 properties, Journal of Econometrics 29:305.
 """
@@ -148,8 +149,16 @@ def _separate_variances(direction: Array, residuals: Array, leverage: Array) -> 
     return first + second, np.minimum(satterthwaite(first, second), cautious)
 
 
-def pull_in(values: Array, target: Array, others: Adjuster) -> Array:
-    """Move the values that lie far from the null model's fit towards it, so that a few patients can't hide an effect.
+def resistant_pvalue(values: Array, target: Array, others: Adjuster) -> Array:
+    """Test the target once the extreme values are pulled in, so that a few patients can't hide an effect."""
+    pulled, share_pulled = _pull_in(values, target, others)
+    fit = regress(pulled, target, others)
+    # A value at its bound says nothing of the spread, and gives no degree of freedom, as in Yuen's test.
+    return fit._replace(df=fit.df * (1 - share_pulled)).pvalue
+
+
+def _pull_in(values: Array, target: Array, others: Adjuster) -> tuple[Array, Array]:
+    """Move the values that lie far from the null model's fit towards it. Return all, and the share that was moved.
 
     Each side of the target keeps its own spread around that fit. So a group that varies more, or that has shifted as
     a whole, keeps that. A small side can't tell an extreme patient from its spread, and gets wider bounds.
@@ -166,4 +175,4 @@ def pull_in(values: Array, target: Array, others: Adjuster) -> Array:
             width = np.maximum(1, ratio(_FEW_PATIENTS, n_patients, 0))
             bound = np.where(side, (width * spread)[:, None], bound)
         pulled = ratio(fitted + np.clip(residuals, -bound, bound), others.root, 0)
-    return pulled
+    return pulled, ratio((np.abs(residuals) > bound).sum(axis=1), others.n_patients, 0)

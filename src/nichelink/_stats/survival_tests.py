@@ -12,7 +12,8 @@ from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
 
 _VALUES_PER_CHUNK = 100_000
-_FAR_OUT = 3.0
+_WORTH_CHECKING = 0.05
+_FAR_OUT = 4.0
 """In mean absolute deviations × √(π/2), which for normal values is the SD."""
 
 
@@ -42,7 +43,9 @@ def cox_tests(
     if guarded:
         # One patient far from the rest, who happens to die first, gives a far smaller p-value than chance should.
         tamed = _without_far_values(values)
-        again = _fit(time, event, tamed, covariates, (reason == "") & (np.abs(tamed - values) > 0).any(axis=0))
+        again = _fit(
+            time, event, tamed, covariates, (pvalue <= _WORTH_CHECKING) & (np.abs(tamed - values) > 0).any(axis=0)
+        )
         pvalue = np.where(np.isnan(pvalue), np.nan, np.fmax(pvalue, _wald(again.effect, again.se)))
 
     margin = stats.norm.ppf(0.975) * se

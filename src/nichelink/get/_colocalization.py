@@ -79,8 +79,8 @@ def mean_enrichment(
     values = enrichment(record.observed, record.expected).reshape(len(record.regions), -1)
     by = record.params.compartment_key
     groupby = None if compartment is None else required(by, "compartments", "Pass `compartment_key` to the tool.")
-    # An image counts by the pairs that it should have.
-    weighed = Measurements.of(values, record.expected.reshape(values.shape))
+    # An image counts by the pairs that it should have. In a result of format 1, which has no parents, all count alike.
+    weighed = Measurements.of(values, None if record.parents is None else record.expected.reshape(values.shape))
     means = by_group(Cohort(data, table_key), record.regions, by, weighed, groupby)
     require_key(compartment or "all", means, "the compartments")
     patients = pd.DataFrame(means[compartment or "all"].with_gaps())

@@ -6,7 +6,7 @@ import pandas as pd
 from nichelink._data.rcn_fits import distinct_names
 from nichelink._results.frames import plain
 from nichelink._results.rcn import RcnRecord
-from nichelink._results.reading import read, required
+from nichelink._results.reading import find, read, required
 from nichelink._results.tables import table_of
 from nichelink._utils.types import Array, Data
 
@@ -110,3 +110,8 @@ def elbow(data: Data, key: str = "rcn", *, table_key: str | None = None) -> pd.D
     record = read(data, table_key, key, RcnRecord)
     inertia = required(record.elbow, "elbow", "Run nl.tl.rcn without a number for `n_clusters`.")
     return pd.DataFrame({"inertia": inertia}, pd.RangeIndex(1, len(inertia) + 1, name="n_clusters"))
+
+
+def has_rcns(data: Data, key: str, table_key: str | None) -> bool:
+    """Tell whether a column's niches come from `tl.rcn`, and so have descriptions."""
+    return find(table_of(data, table_key), key, RcnRecord) is not None

@@ -10,9 +10,8 @@ from matplotlib.ticker import MaxNLocator
 from nichelink import get
 from nichelink._data.cohort import Cohort
 from nichelink._data.regions import WINDOW_COLUMNS
-from nichelink._results.rcn import RcnRecord
-from nichelink._results.reading import find
 from nichelink._utils.types import Data
+from nichelink.get._rcn import has_rcns
 from nichelink.pl._composition import composition
 from nichelink.pl._marks import heatmap
 from nichelink.pl._spatial import spatial
@@ -145,7 +144,7 @@ def rcn_map(
     cohort = Cohort(data, table_key)
     image = cohort.images.names[0] if image is None else str(image)
     described = {}
-    if find(cohort.adata, key, RcnRecord) is not None:
+    if has_rcns(data, key, table_key):
         descriptions = get.rcn(data, key, table_key=table_key)["description"]
         described = {name: f"{name}: {description}" for name, description in descriptions.items()}
         ax = new_axes(ax, 5.6 + text_width(described.values()), 4.6)
