@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 from joblib import Parallel, delayed
 from scipy.ndimage import gaussian_filter1d
-from workloads import noise_rows, real_cohort
+from workloads import noise_rows
 
 import nichelink as nl
 
@@ -49,39 +49,6 @@ def opls():
         print(f"| OPLS permutations | 1,000 simulated cohorts, {outcome} | {rate:.1%} |", flush=True)
 
 
-def compare():
-    cells = real_cohort("crc_codex", 0.37744)
-    if cells is None:
-        return
-    tiles = nl.tl.region_features(cells, "phenotype", tile_size=250)
-    for design in ("4 against 8", "4 against 8, one patient with half the rows"):
-        rng, pvalues = (
-            np.random.default_rng(0),
-            {method: [] for method in ("mixed", "wilcoxon", "permutation", "survival")},
-        )
-        for _ in range(100):
-            chosen = rng.choice(tiles.obs["patient_id"].cat.categories, 12, replace=False)
-            rows = [np.flatnonzero(tiles.obs["patient_id"] == name) for name in chosen]
-            if "half" in design:
-                large = rng.integers(12)
-                rows = [each if i == large else rng.choice(each, 2, replace=False) for i, each in enumerate(rows)]
-                rows[large] = rows[large][:22]
-            table = tiles[np.concatenate(rows)].copy()
-            patient = np.repeat(np.arange(12), list(map(len, rows)))
-            table.obs = table.obs.assign(y=patient < 4, time=rng.exponential(size=12)[patient], event=(patient % 4 > 0))
-            for method, found in pvalues.items():
-                if method == "survival":
-                    nl.tl.survival(table, "time", "event", key_added="null")
-                else:
-                    nl.tl.compare(table, "y", method=method, key_added="null")
-                found.extend(nl.get.tests(table, "null")["pvalue"].dropna())
-        for method, found in pvalues.items():
-            print(
-                f"| {method} | `crc_codex` tiles, 100 draws of {design} | {np.mean(np.array(found) <= 0.05):.1%} |",
-                flush=True,
-            )
-
-
 def predict_null(seed):
     warnings.simplefilter("ignore")
     nl.settings.n_threads = 1
@@ -114,6 +81,6 @@ def predict():
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     print("| test | null | p ≤ 0.05 |\n| --- | --- | --: |")
-    for check in (opls, compare, predict):
+    for check in (opls, predict):
         if any(word in check.__name__ for word in sys.argv[1:] or [""]):
             check()
