@@ -26,6 +26,9 @@ _FEWEST_FEATURES_PER_CHUNK = 4
 _SPARE_PATIENTS = 10
 """`near` is adjusted for how common the neighbour is once this many degrees of freedom can pay for it."""
 
+_FEWEST_FOR_PAIR = 12
+"""A pair must be in this many patients, or in half of them. A few rare cells give shares that are alike by chance."""
+
 _NO_RESIDUAL = 1e-7
 """An error below this share of the effect is rounding."""
 
@@ -135,6 +138,11 @@ class Comparison:
         ]
         counts = np.array([cell.sum(axis=0) for cell in cells])
         needed = self.min_patients + (len(cells) == 1)  # A number takes one more.
+        if self.features.near is not None:
+            n_taking_part = len(np.unique(contrast.patient[contrast.patient >= 0]))
+            n_used = np.where(
+                self.features.near.is_near & (n_used < min(_FEWEST_FOR_PAIR, n_taking_part / 2)), 0, n_used
+            )
         is_model = self.method in ("robust", "mixed")
         causes = {
             "too few patients": np.minimum(counts.min(axis=0), n_used) < needed,

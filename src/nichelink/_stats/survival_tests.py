@@ -15,6 +15,8 @@ _VALUES_PER_CHUNK = 100_000
 _WORTH_CHECKING = 0.05
 _FAR_OUT = 4.0
 """In mean absolute deviations × √(π/2), which for normal values is the SD."""
+_FAR_OUT_BY_PRECISION = 2.0
+"""Drawing the noisy values to the mean leaves a few patients far out, so those features are bounded more tightly."""
 
 
 def cox_tests(
@@ -42,7 +44,7 @@ def cox_tests(
     pvalue = _wald(effect, se)
     if guarded:
         # One patient far from the rest, who happens to die first, gives a far smaller p-value than chance should.
-        tamed = _without_far_values(values)
+        tamed = _without_far_values(values, np.where(features.counts_cells, _FAR_OUT_BY_PRECISION, _FAR_OUT))
         again = _fit(
             time, event, tamed, covariates, (pvalue <= _WORTH_CHECKING) & (np.abs(tamed - values) > 0).any(axis=0)
         )
@@ -81,10 +83,10 @@ def _by_precision(patients: PerPatient, usual_half_size: Array) -> Array:
     return np.where(weights > 0, mean + weights * (values - mean), np.nan).T
 
 
-def _without_far_values(values: Array) -> Array:
+def _without_far_values(values: Array, far_out: Array) -> Array:
     columns = pd.DataFrame(values)
     middle = columns.median().to_numpy()
-    reach = _FAR_OUT * np.sqrt(np.pi / 2) * (columns - middle).abs().mean().to_numpy()
+    reach = far_out * np.sqrt(np.pi / 2) * (columns - middle).abs().mean().to_numpy()
     return np.clip(values, middle - reach, middle + reach)
 
 
