@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from helpers import cell_table, refused
 
 import nichelink as nl
@@ -26,3 +27,11 @@ def test_edges_and_holes_are_no_margin():
     assert cells.obs["compartments_distance"].isna().all()
     with refused(cells, "Did you mean 'Tumor'"):
         nl.tl.compartments(cells, "label", "tumour")
+
+
+def test_an_image_without_labels_gets_no_compartments():
+    xy = np.random.default_rng(0).uniform(0, 200, (300, 2))
+    cells = cell_table(xy, np.repeat(["Tumor", "other", None], 100), image=np.repeat(["a", "b", "c"], 100))
+    with pytest.warns(UserWarning, match="in the images 'c'"):
+        nl.tl.compartments(cells, "label")
+    assert cells.obs["compartments"].cat.codes.tolist() == [0] * 100 + [2] * 100 + [-1] * 100

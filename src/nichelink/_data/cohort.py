@@ -10,7 +10,8 @@ from scipy import sparse
 
 from nichelink._data.columns import column, dense, plain_column
 from nichelink._data.factors import Factor, Labels, factor, nest
-from nichelink._data.spatialdata import annotates_elements, element_centroids
+from nichelink._data.positions import positions
+from nichelink._data.spatialdata import annotates_elements
 from nichelink._results.design import Design, design_of
 from nichelink._results.frames import column_names
 from nichelink._results.tables import TableLike, table_of
@@ -92,13 +93,8 @@ class Cohort:
         return values
 
     def _positions(self) -> Array:
-        if annotates_elements(self.data, self.adata):
-            return element_centroids(self.data, self.adata, self.images.codes, self.design.coordinate_system)
-        return self._obsm_positions()
-
-    def _obsm_positions(self) -> Array:
-        require_key(self.design.spatial_key, self.adata.obsm, "`obsm`", "Coordinates are read from there.")
-        return self.adata.obsm[self.design.spatial_key]
+        elements = (lambda: self.data) if annotates_elements(self.data, self.adata) else None
+        return positions(self.adata, self.design, self.images, elements)
 
     def coordinates_of(self, rows: Array) -> Array:
         """Return some whole images' positions, without visiting the other images' elements."""
@@ -125,10 +121,12 @@ class Cohort:
 
     def subset(self, rows: Array) -> "Cohort":
         """Return some whole patients as a cohort of their own, with its coordinates in µm."""
-        adata = self._rows(rows).copy()
+        view = self._rows(rows)
+        adata = view.to_memory(copy=True) if view.isbacked else view.copy()
         adata.obsm[self.design.spatial_key] = self.coordinates[rows]
         # `uns` keeps the design under which the table's results were made.
-        piece = Cohort(adata, design=replace(self.design, microns_per_unit=1.0))
+        design = replace(self.design, microns_per_unit=1.0, coordinate_system=None, spatial_key_is_chosen=True)
+        piece = Cohort(adata, design=design)
         piece.images = self.images.take(rows)
         return piece
 

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import h5py
 import numpy as np
 import pandas as pd
+import zarr
+from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
 
 from nichelink._data.rcn_fits import fits_under, require_one_fit
@@ -33,14 +36,24 @@ def matrix(adata: TableLike, layer: str | None) -> Any:
     """Return ``X`` or a layer."""
     if layer is not None:
         require_key(layer, [name for name in adata.layers if name is not None], "`layers`")
-        return adata.layers[layer]
+        return _loaded(adata.layers[layer])
     if adata.X is None:
         raise ValueError("The table has no `X`. Say where the features are with `use_rep` or `layer`.")
-    return adata.X
+    return _loaded(adata.X)
+
+
+def _loaded(values: Any) -> Any:
+    """Read a matrix that is backed by a file, or that Dask has yet to compute."""
+    if isinstance(values, CSRDataset | CSCDataset):
+        return values.to_memory()
+    if hasattr(type(values), "__dask_graph__"):
+        return values.compute()
+    return values[...] if isinstance(values, h5py.Dataset | zarr.Array) else values
 
 
 def dense(values: Any) -> Array:
     """Return any matrix as a NumPy array."""
+    values = _loaded(values)
     return values.toarray() if sparse.issparse(values) else np.asarray(values)
 
 

@@ -20,13 +20,22 @@ def annotates_elements(data: Data, table: TableLike) -> bool:
     return is_spatialdata(data) and "spatialdata_attrs" in table.uns
 
 
-def element_centroids(sdata: "SpatialData", table: TableLike, image: Array, system: str | None) -> Array:
-    """Return the centroid of each row's shape, point or label, joined by element name and instance id."""
+def element_centroids(
+    sdata: "SpatialData", table: TableLike, image: Array, system: str | None, *, allow_gaps: bool = False
+) -> Array:
+    """Return the centroid of each row's shape, point or label, joined by element name and instance id.
+
+    With `allow_gaps`, a row whose element or instance is absent gets NaN.
+    """
     attrs = table.uns["spatialdata_attrs"]
     element, instance = pd.Categorical(table.obs[attrs["region_key"]]), table.obs[attrs["instance_key"]].to_numpy()
     groups = group_rows(element.codes, len(element.categories))
     names = {name: groups.of(i) for i, name in enumerate(element.categories) if len(groups.of(i))}
     spatial_elements = {name: value for _, name, value in sdata.gen_spatial_elements()}
+    if allow_gaps:
+        names = {name: rows for name, rows in names.items() if name in spatial_elements}
+    if not names:
+        return np.full((table.n_obs, 2), np.nan)
     for name in names:
         require_key(name, spatial_elements, "the SpatialData", "The table annotates it, so its coordinates are needed.")
     starts = run_starts(element.codes, image)
@@ -39,18 +48,19 @@ def element_centroids(sdata: "SpatialData", table: TableLike, image: Array, syst
             raise ValueError(f"The instance ids of {name!r} are not unique, so rows can't be matched. Renumber them.")
         rows = names[name]
         found = ids.get_indexer(instance[rows])
-        if (found < 0).any():
+        if (found < 0).any() and not allow_gaps:
             raise ValueError(
                 f"{(found < 0).sum():,} rows of the table have an instance id that {name!r} lacks, such as "
                 f"{listing(instance[rows][found < 0], 3)}. Drop them, or correct obs[{attrs['instance_key']!r}]."
             )
-        return points.take(found, axis=0)
+        nowhere = np.full((1, points.shape[1]), np.nan)  # what -1 takes
+        return np.vstack([points, nowhere]).take(found, axis=0)
 
     placed = run(place, list(names), "Locating cells")
     # A row that names no element has no place.
-    coordinates = np.zeros((table.n_obs, max((points.shape[1] for points in placed), default=2)))
-    coordinates[element.codes < 0] = np.nan
+    coordinates = np.full((table.n_obs, max(points.shape[1] for points in placed)), np.nan)
     for rows, points in zip(names.values(), placed, strict=True):
+        coordinates[rows, points.shape[1] :] = 0  # a flat element among those in 3D
         for axis, values in enumerate(points.T):
             coordinates[:, axis][rows] = values
     return coordinates
@@ -93,5 +103,6 @@ def _choose_systems(elements: dict[str, object], chosen: str | None, must_share:
         return {name: systems[0] for name, systems in offered.items()}
     raise ValueError(
         "The annotated elements don't have exactly one coordinate system in common: they use "
-        f"{listing(sorted(set().union(*offered.values())))}. Choose with nl.pp.setup(..., coordinate_system=...)."
+        f"{listing(sorted(set().union(*offered.values())))}. Choose with nl.pp.setup(..., coordinate_system=...), "
+        "or take the table's own positions with `spatial_key`."
     )

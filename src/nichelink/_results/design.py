@@ -19,6 +19,9 @@ class Design:
     microns_per_unit: float | None = None
     spatial_key: str = "spatial"
     coordinate_system: str | None = None
+    """If there is one, positions are those of a SpatialData's elements."""
+    spatial_key_is_chosen: bool | None = None
+    """Whether the user named the key, which settles any disagreement with other positions."""
 
     def record(self) -> dict[str, Any]:
         """Return the entry for ``uns``."""
@@ -31,7 +34,9 @@ class Design:
 
     def in_microns(self) -> Self:
         """Return the design of a table that we derive, whose ``obsm["spatial"]`` is in µm."""
-        return replace(self, microns_per_unit=1.0, spatial_key="spatial", coordinate_system=None)
+        return replace(
+            self, microns_per_unit=1.0, spatial_key="spatial", coordinate_system=None, spatial_key_is_chosen=None
+        )
 
 
 def reader_record() -> dict[str, Any]:
@@ -58,8 +63,11 @@ def recorded(table: TableLike) -> dict[str, Any]:
 def declared_design(table: TableLike) -> Design | None:
     """Return the design, if there is one."""
     record = recorded(table)
-    if not record.get("declared"):
-        return None
+    return as_design(record) if record.get("declared") else None
+
+
+def as_design(record: dict[str, Any]) -> Design:
+    """Return the design in an entry of ``uns``."""
     return Design(**{field.name: record[field.name] for field in fields(Design) if field.name in record})
 
 

@@ -68,10 +68,19 @@ def table_of(data: Data, table_key: str | None) -> AnnData:
     if isinstance(data, AnnData):
         if table_key is not None:
             raise ValueError("`table_key` picks a table of a SpatialData, but `data` is an AnnData. Leave it out.")
-        return data
+        return _with_obs_in_memory(data)
     if not is_spatialdata(data):
         raise TypeError(f"`data` must be an AnnData or a SpatialData, not a {type(data).__name__}.")
-    return data.tables[table_name(data, table_key)]
+    return _with_obs_in_memory(data.tables[table_name(data, table_key)])
+
+
+def _with_obs_in_memory(table: AnnData) -> AnnData:
+    if not isinstance(table.obs, pd.DataFrame) or not isinstance(table.var, pd.DataFrame):
+        raise ValueError(
+            "The table was read lazily, so its columns are still on disk. Load it with `.to_memory()`, or read it "
+            'with anndata.read_h5ad(path, backed="r"), which leaves only `X` on disk.'
+        )
+    return table
 
 
 def table_name(sdata: "SpatialData", table_key: str | None) -> str:

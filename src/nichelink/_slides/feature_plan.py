@@ -17,6 +17,7 @@ from nichelink._data.labeling import Labeling
 from nichelink._data.niches import FittedRcns
 from nichelink._data.parents import REST, Parents, ParentsArgument
 from nichelink._data.precision import BACKGROUND, EXPECTED, N_CELLS
+from nichelink._data.spacing import Spacing
 from nichelink._results.frames import as_categorical
 from nichelink._slides.parents import choose_parents
 from nichelink._slides.pieces import Slides
@@ -30,6 +31,8 @@ from nichelink._utils.types import Array
 
 _BYTES_PER_NAME = 400
 _DEFAULT_FAMILIES = ("proportion", "rcn", "near", "mixing")
+_IN_MICRONS = ("density", "nearest")
+"""The families that have no radius, but rest on the unit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +172,10 @@ def plan_features(
             require_key(name, FAMILIES, "the feature families")
     else:
         chosen = _possible(slides, _DEFAULT_FAMILIES if families is None else list(FAMILIES), rcn_key, fitted)
+    radii_of = _usable_radii(slides, chosen, radii, are_named=are_named)
+    chosen = list(radii_of)
+    if fitted is not None and "rcn" in chosen and fitted.record.params.connectivity_key is None:
+        slides.spacing.require(fitted.record.params.radius, "radius")
 
     compartments = [] if compartment_key is None else slides.levels(compartment_key)
     labels = slides.labeling.names
@@ -187,7 +194,7 @@ def plan_features(
         chosen = [name for name in chosen if name != "mixing" or len(names["parent"]) > 1]
 
     return FeaturePlan(
-        radii={name: np.array(FAMILIES[name].default_radii) if radii is None else radii for name in chosen},
+        radii={name: radii_of[name] for name in chosen},
         names=names,
         labeling=slides.labeling,
         parents=sets,
@@ -197,6 +204,40 @@ def plan_features(
         fitted=fitted,
         null=null,
     )
+
+
+def _usable_radii(slides: Slides, chosen: list[str], given: Array | None, *, are_named: bool) -> dict[str, Array]:
+    """Return each family's radii. What the user asked for must suit the cells' spacing, and defaults give way to it."""
+    usable = {}
+    for name in chosen:
+        family = FAMILIES[name]
+        radii = np.array(family.default_radii) if given is None else given
+        if name == "cluster_score":
+            if not len(_fitting_defaults(slides.spacing, CLUSTER_SCORE_RADII[-1:])):
+                if are_named:
+                    raise ValueError(
+                        "'cluster_score' looks within 100 µm, and these rows lie further apart. Leave it out."
+                    )
+                continue
+        elif family.axes != "pair and radius":
+            if name in _IN_MICRONS:
+                slides.spacing.require_unit(family.default_radii[-1])
+        elif given is not None:
+            slides.spacing.require(given, "radii", is_curve=family.needs == "window")
+        elif len(fitting := _fitting_defaults(slides.spacing, radii)):
+            radii = fitting
+        elif are_named:
+            slides.spacing.require(radii, "radii")
+        else:
+            continue
+        usable[name] = radii
+    return usable
+
+
+def _fitting_defaults(spacing: Spacing, radii: Array) -> Array:
+    """Leave out the radii that are too small, unless a wrong unit is the cause."""
+    spacing.require_unit(radii[-1])
+    return radii[[not spacing.is_too_small(radius) for radius in radii]]
 
 
 def _possible(slides: Slides, wanted: Sequence[str], rcn_key: str, fitted: FittedRcns | None) -> list[str]:

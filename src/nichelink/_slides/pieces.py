@@ -18,6 +18,7 @@ from nichelink._data.factors import factor
 from nichelink._data.labeling import Labeling
 from nichelink._data.rcn_fits import fits_under, require_one_fit
 from nichelink._data.regions import region_of_rows
+from nichelink._data.spacing import PROBES_IN_A_GLANCE, Gaps, Spacing, join_gaps, measure_gaps, spacing_of
 from nichelink._data.states import States, call_patterns
 from nichelink._results.design import STUDY_KEY, Design
 from nichelink._results.preparation import StatesRecord
@@ -27,6 +28,7 @@ from nichelink._results.tissue import LabelParams
 from nichelink._slides.joining import concat_rows, merge_orders
 from nichelink._slides.sources import SlideList, Source, as_slide_list
 from nichelink._slides.stores import open_slide
+from nichelink._utils.caching import cached_property
 from nichelink._utils.groups import first_rows, group_rows
 from nichelink._utils.parallel import Client, run, weighted_chunks
 from nichelink._utils.types import Array, Data
@@ -53,6 +55,7 @@ class _Survey(NamedTuple):
     images: list[tuple[str, str]]
     """Each one's patient and id."""
     labels: _Levels
+    gaps: Gaps | None
 
 
 class Slides:
@@ -77,6 +80,7 @@ class Slides:
         self._files = as_slide_list(data)
         self._pieces: list[Any] = []
         self._image_ids_recur = False
+        self._glances: list[Gaps] = []
         self._states = None if states is None else read(states, None, str(cluster_key), StatesRecord)
 
         applied = None if self._states is None else States.stored(self._states)
@@ -110,11 +114,13 @@ class Slides:
         surveys = self.map(partial(_survey, cluster_key=cluster_key, states=states), "Checking slides")
         self.design = surveys[0].design
         self.n_cells = sum(survey.n_cells for survey in surveys)
+        self._glances = [survey.gaps for survey in surveys if survey.gaps is not None]
         homes: dict[tuple[str, str], Path] = {}
         for path, survey in zip(files.paths, surveys, strict=True):
             if survey.design.columns() != self.design.columns():
                 raise ValueError(
-                    f"{path} and {files.paths[0]} declare different designs. Pass nl.pp.setup(paths, ...)."
+                    f"{path} and {files.paths[0]} declare different designs. Pass nl.pp.setup(paths, ...), with "
+                    "`library_key`, `patient_key` and `batch_key`."
                 )
             for patient, image in survey.images:
                 if (patient, image) in homes:
@@ -133,6 +139,17 @@ class Slides:
             return run(function, self._pieces, description, self._client)
         on_store = partial(_apply_to_store, function, self._files, self._image_ids_recur)
         return run(on_store, self._pieces, description, self._client)
+
+    @cached_property
+    def spacing(self) -> Spacing:
+        """The judge of the unit and the radii."""
+        if self.cohort is not None:
+            return spacing_of(self.cohort)
+
+        def measure(n_probes: int) -> Gaps:
+            return join_gaps(self.map(partial(measure_gaps, n_probes=n_probes), "Checking slides"))
+
+        return Spacing(join_gaps(self._glances), measure)
 
     def levels(self, key: str) -> list[str]:
         """Return the levels that an ``obs`` column has in any piece."""
@@ -187,7 +204,7 @@ def _rows_of_whole_patients(cohort: Cohort) -> list[Array]:
 
 
 def _apply_to_store(function: Callable[[Cohort], Result], files: SlideList, ids_recur: bool, path: Path) -> Result:
-    with open_slide(path, files.table_key, files.design) as cohort:
+    with open_slide(path, files.table_key, files.declarations) as cohort:
         cohort.names_images_by_patient = ids_recur
         return function(cohort)
 
@@ -207,9 +224,8 @@ def _survey(cohort: Cohort, cluster_key: str | None, states: States | None) -> _
     # Read what the work will need, only to see that it can be.
     if states is not None:
         call_patterns(cohort.adata, states.markers)
-    if cluster_key is not None:
-        _ = cohort.coordinates
-    return _Survey(cohort.design, cohort.adata.n_obs, images, labels)
+    gaps = None if cluster_key is None else measure_gaps(cohort, PROBES_IN_A_GLANCE)
+    return _Survey(cohort.design, cohort.adata.n_obs, images, labels, gaps)
 
 
 def _line_up(key: str, pieces: list[_Levels]) -> list[str]:

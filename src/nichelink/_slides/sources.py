@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from nichelink._results.design import Design
+from nichelink._results.declaration import Declaration
 from nichelink._utils.checks import listing
 from nichelink._utils.types import Data
 
 
 @dataclass(frozen=True)
 class SlideList:
-    """Paths of per-slide stores, with a design for those that hold none."""
+    """Paths of per-slide stores, with the calls of `pp.setup` that apply on top of what each has recorded."""
 
     paths: tuple[Path, ...]
-    design: Design | None = None
+    declarations: tuple[Declaration, ...] = ()
     table_key: str | None = None
 
 

@@ -1,6 +1,6 @@
 """A slide in an h5ad, zarr or SpatialData store, of which each column is read only when it is asked for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 import h5py
 import pandas as pd
 import zarr
+from anndata import AnnData, read_h5ad, read_zarr
 from anndata.io import read_elem
 
 from nichelink._data.cohort import Cohort
-from nichelink._data.spatialdata import element_centroids
-from nichelink._results.design import STUDY_KEY, Design, design_of
+from nichelink._data.positions import positions
+from nichelink._results.declaration import Declaration
+from nichelink._results.design import STUDY_KEY, design_of, recorded
 from nichelink._utils.caching import cached_property
 from nichelink._utils.checks import listing, require_key
 from nichelink._utils.types import Array
@@ -35,18 +37,22 @@ def _read(group: Any, key: str) -> Any:
 
 
 class _Elements(Mapping[str, Any]):
-    """The elements of a group, beside any that are given in their place."""
+    """The elements of a group, beside any that are set in their place. The store stays as it is."""
 
-    def __init__(self, group: Any, given: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, group: Any) -> None:
         self._group = group
-        self._given = given or {}
-        stored = [] if group is None else group.attrs.get("column-order", group.keys())
-        self.columns = list(dict.fromkeys([*stored, *self._given]))
+        self._given: dict[str, Any] = {}
+        self.columns = [] if group is None else list(group.attrs.get("column-order", group.keys()))
 
     def __getitem__(self, key: str) -> Any:
         if key not in self.columns:
             raise KeyError(key)
         return self._given[key] if key in self._given else _read(self._group, key)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._given[key] = value
+        if key not in self.columns:
+            self.columns.append(key)
 
     def __contains__(self, key: object) -> bool:
         return key in self.columns
@@ -66,15 +72,15 @@ class _Columns(_Elements):
 
 
 class StoredTable:
-    """A `TableLike` on disk. A design that is given stands in for the stored one."""
+    """A `TableLike` on disk."""
 
-    def __init__(self, group: Any, design: Design | None) -> None:
+    def __init__(self, group: Any) -> None:
         self._group = group
         self.obs = _Columns(group["obs"])
         self.obsm = _Elements(group.get("obsm"))
         self.obsp = _Elements(group.get("obsp"))
         self.layers = _Elements(group.get("layers"))
-        self.uns = _Elements(group.get("uns"), None if design is None else {STUDY_KEY: design.record()})
+        self.uns = _Elements(group.get("uns"))
         with _reading("Its `obs`"):
             index = group["obs"][group["obs"].attrs["_index"]]
             # Nullable strings are a group of values and a mask.
@@ -98,38 +104,48 @@ class StoredTable:
 
 
 class _StoredCohort(Cohort):
-    def __init__(self, table: StoredTable, spatialdata_store: Path | None) -> None:
+    def __init__(self, table: StoredTable | AnnData, spatialdata_store: Path | None) -> None:
         self.adata = table
         self.design = design_of(table)
         self._spatialdata_store = spatialdata_store
 
     def _positions(self) -> Array:
-        if self._spatialdata_store is None or "spatialdata_attrs" not in self.adata.uns:
-            return self._obsm_positions()
-        from spatialdata import read_zarr
+        annotates_elements = self._spatialdata_store is not None and "spatialdata_attrs" in self.adata.uns
+        return positions(self.adata, self.design, self.images, self._elements if annotates_elements else None)
+
+    def _elements(self) -> Any:
+        import spatialdata
 
         with _reading("Its shapes, points or labels"):
-            sdata = read_zarr(self._spatialdata_store, selection=("shapes", "points", "labels"))
-        return element_centroids(sdata, self.adata, self.images.codes, self.design.coordinate_system)
+            return spatialdata.read_zarr(self._spatialdata_store, selection=("shapes", "points", "labels"))
 
 
 @contextmanager
-def open_slide(path: Path, table_key: str | None, design: Design | None) -> Iterator[Cohort]:
+def open_slide(path: Path, table_key: str | None, declarations: Sequence[Declaration]) -> Iterator[Cohort]:
     """Open a store for reading. An error while it is in use keeps its kind, and names the slide."""
     try:
         with ExitStack() as closing:
             with _reading("It"):
                 root = zarr.open_group(path, mode="r") if path.is_dir() else closing.enter_context(h5py.File(path, "r"))
-            if "obs" in root:
-                yield _StoredCohort(StoredTable(root, design), None)
-            else:
-                yield _StoredCohort(StoredTable(_spatialdata_table(root, table_key), design), path)
+            is_anndata = "obs" in root
+            table = _anndata_table(root, path) if is_anndata else StoredTable(_spatialdata_table(root, table_key))
+            for declaration in declarations:
+                table.uns[STUDY_KEY] = declaration.applied_to(recorded(table), table.obs.columns)
+            yield _StoredCohort(table, None if is_anndata else path)
     except ValueError as error:
         error.args = (f"In the slide {path}: {error}",)
         raise
     except Exception as error:
         error.add_note(f"This happened during work on the slide {path}.")
         raise
+
+
+def _anndata_table(root: Any, path: Path) -> StoredTable | AnnData:
+    """Open an AnnData. Before version 0.8, a column's labels were kept apart from it, so such a store is read whole."""
+    if root["obs"].attrs.get("encoding-version", "0.1.0") != "0.1.0":
+        return StoredTable(root)
+    with _reading("It"):
+        return read_zarr(path) if path.is_dir() else read_h5ad(path)
 
 
 def _spatialdata_table(root: Any, table_key: str | None) -> Any:

@@ -5,13 +5,15 @@ from types import EllipsisType
 from typing import Any
 
 from nichelink._data.cohort import Cohort
-from nichelink._results.design import STUDY_KEY, Design, declared_design, recorded
+from nichelink._results.declaration import Declaration
+from nichelink._results.design import STUDY_KEY, Design, as_design, declared_design, recorded
 from nichelink._results.reading import stored_records
 from nichelink._results.record import encode
 from nichelink._results.tables import table_of
 from nichelink._results.writing import Edits, edit
 from nichelink._slides.sources import SlideList, Source, as_slide_list
-from nichelink._utils.checks import listing, require_positive, warn
+from nichelink._slides.stores import open_slide
+from nichelink._utils.checks import listing, warn
 from nichelink._utils.groups import is_constant_within
 from nichelink._utils.types import Data
 
@@ -48,9 +50,11 @@ def setup(
     microns_per_unit
         The length in µm of one unit of the coordinates, which stay as they are. The readers record it for you.
     spatial_key
-        The ``obsm`` key of the coordinates, at first ``"spatial"``.
+        The ``obsm`` key of the coordinates, at first ``"spatial"``. For a SpatialData, giving it chooses the
+        table's own positions over those of its elements.
     coordinate_system
-        For a SpatialData, the coordinate system in which to measure. Needed only when there are several.
+        For a SpatialData, measure between the elements that the table annotates, in this coordinate system.
+        One of the two is needed only when the positions disagree, or there are several systems.
     table_key
         The table to use, when `data` is a SpatialData.
     copy
@@ -59,51 +63,40 @@ def setup(
     Returns
     -------
     Writes ``uns["nichelink"]``. Stores are never changed, so for them it returns the list with its design attached.
+    What is left out, such as the unit, is then taken from each store.
 
     Examples
     --------
     >>> cells = nl.datasets.simulate_cohort()
     >>> nl.pp.setup(cells, library_key="image", patient_key="patient", microns_per_unit=1)
     """
-    files = as_slide_list(data)
-    if files is None:
-        adata = table_of(data, table_key)
-        known = recorded(adata)
-        if known.get("batch_key") not in adata.obs:
-            known = {**known, "batch_key": None}
-    else:
-        known = {} if files.design is None else files.design.record()
-    design = Design(
+    declaration = Declaration(
         library_key=library_key,
         patient_key=patient_key,
-        batch_key=known.get("batch_key") if batch_key is ... else batch_key,
-        spatial_key=known.get("spatial_key", "spatial") if spatial_key is ... else spatial_key,
-        coordinate_system=known.get("coordinate_system") if coordinate_system is ... else coordinate_system,
+        batch_key=batch_key,
+        microns_per_unit=microns_per_unit,
+        spatial_key=spatial_key,
+        coordinate_system=coordinate_system,
     )
-    design = replace(design, microns_per_unit=_unit(microns_per_unit, design, known))
-    if files is not None:
-        return SlideList(files.paths, design, table_key or files.table_key)
+    if files := as_slide_list(data):
+        declared = SlideList(files.paths, (*files.declarations, declaration), table_key or files.table_key)
+        if microns_per_unit not in (None, 1):
+            _require_unscaled(declared)
+        return declared
 
-    cohort = Cohort(data, table_key, design)
-    for key in design.columns():
+    adata = table_of(data, table_key)
+    entry = declaration.applied_to(recorded(adata), adata.obs.columns)
+    cohort = Cohort(data, table_key, as_design(entry))
+    for key in cohort.design.columns():
         cohort.identifiers(key)
-    entry = design.record() | {name: known[name] for name in ("read_in_microns",) if name in known}
     return edit(data, table_key, Edits(uns={STUDY_KEY: entry, **_carry_over_results(cohort)}), copy=copy)
 
 
-def _unit(given: float | None, design: Design, known: dict[str, Any]) -> float | None:
-    """Return the µm per unit: the one given, or else the one known for the same coordinates."""
-    if given is None:
-        same_key = known.get("spatial_key", "spatial") == design.spatial_key
-        same_system = known.get("coordinate_system") == design.coordinate_system
-        return known.get("microns_per_unit") if same_key and same_system else None
-    require_positive("microns_per_unit", given)
-    if known.get("read_in_microns") and design.spatial_key == "spatial" and given != 1:
-        raise ValueError(
-            f"The reader has already put obsm['spatial'] in µm, so `microns_per_unit={given:g}` would "
-            "scale it a second time. Leave it out."
-        )
-    return float(given)
+def _require_unscaled(files: SlideList) -> None:
+    """Refuse a pixel size for a store that a reader has put in µm. Opening it applies the declaration."""
+    for path in files.paths:
+        with open_slide(path, files.table_key, files.declarations):
+            pass
 
 
 def _carry_over_results(cohort: Cohort) -> dict[str, Any]:

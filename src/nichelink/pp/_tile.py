@@ -2,6 +2,7 @@
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.regions import make_tiles
+from nichelink._data.spacing import spacing_of
 from nichelink._results.keys import check_key
 from nichelink._results.preparation import TileParams, TileRecord
 from nichelink._results.writing import write
@@ -49,6 +50,7 @@ def tile(
     check_key(data, table_key, key_added, TileRecord)
     require_positive("size", size)
     require_count("min_cells", min_cells)
+    spacing_of(cohort).require(size, "size")
     regions, tiles = make_tiles(cohort, size, min_cells)
     if not len(tiles):
         raise ValueError(f"No tile of {size:g} µm has {min_cells} cells. Raise `size` or lower `min_cells`.")

@@ -85,6 +85,7 @@ def colocalization(
     check_key(data, table_key, key_added, ColocalizationRecord, [cluster_key, compartment_key])
     require_positive("radius", radius)
     slides = Slides(data, table_key, client, cluster_key, states)
+    slides.spacing.require(radius, "radius")
     names = slides.labeling.names
     if for_squidpy and (slides.cohort is None or cluster_key not in slides.cohort.adata.obs):
         raise ValueError("squidpy draws only exclusive labels of a table in memory. Leave `for_squidpy` out.")

@@ -6,11 +6,12 @@ import numpy as np
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Factor
+from nichelink._data.spacing import spacing_of
 from nichelink._results.keys import check_key
 from nichelink._results.tissue import CompartmentsParams, CompartmentsRecord
 from nichelink._results.writing import write
 from nichelink._spatial.margins import margin_distances
-from nichelink._utils.checks import as_list, require_positive
+from nichelink._utils.checks import as_list, listing, require_positive, warn
 from nichelink._utils.names import position
 from nichelink._utils.types import Data
 
@@ -30,7 +31,8 @@ def compartments(
     """Measure each cell's distance to the tumour margin, and label it tumour, interface or stroma.
 
     A cell is inside the tumour when enough of the cells around it are tumour cells. The margin is where inside and
-    outside cells are neighbours, so a hole or the tissue's edge is no margin.
+    outside cells are neighbours, so a hole or the tissue's edge is no margin. An unlabelled cell counts as not
+    tumour, but an image without any label gets no compartments.
 
     Parameters
     ----------
@@ -75,9 +77,15 @@ def compartments(
     chosen = [position(label, names, f"the labels of {cluster_key!r}, as `tumor`") for label in tumor]
     is_tumor = members @ np.isin(np.arange(len(names)), chosen).astype(np.int32) > 0
     image, images = cohort.images
+    spacing_of(cohort).require(radius, "radius")
     inside, distance = margin_distances(cohort.coordinates, image, len(images), is_tumor, radius, min_share)
     codes = np.where(inside, np.int8(0), np.int8(2))
     codes[np.abs(distance) <= width] = 1
+    has_labels = np.bincount(image[np.diff(members.indptr) > 0], minlength=len(images)) > 0
+    if not has_labels.all():
+        codes[~has_labels[image]] = -1
+        bare = listing(np.array(images)[~has_labels])
+        warn(f"No cell has a label of {cluster_key!r} in the images {bare}, so their cells get no compartment.")
     labels = Factor(codes, ["tumor", "interface", "stroma"])
     params = CompartmentsParams(cluster_key=cluster_key, tumor=tumor, width=width, radius=radius, min_share=min_share)
     obs = {key_added: labels.categorical(), f"{key_added}_distance": distance}

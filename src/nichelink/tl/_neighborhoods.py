@@ -6,6 +6,7 @@ from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.factors import factor
 from nichelink._data.neighbors import describe_counts, neighbor_counts
+from nichelink._data.spacing import spacing_of
 from nichelink._results.frames import frame
 from nichelink._results.keys import check_key
 from nichelink._results.tissue import NeighborhoodsParams, NeighborhoodsRecord
@@ -74,6 +75,8 @@ def neighborhoods(
     record = describe_counts(params, labels.names, compartments.names if compartments else None)
     names = list(record.features["feature"])
     require_room(4 * cohort.adata.n_obs * len(names), "The counts", "Use fewer radii or labels")
+    if radii is not None:
+        spacing_of(cohort).require(radii, "radii")
     members = (labels if compartments is None else labels.split(compartments)).members
     counts = neighbor_counts(cohort, members, radii, connectivity_key).reshape(cohort.adata.n_obs, len(names))
     table = frame(counts, names, cohort.adata.obs_names)

@@ -194,6 +194,8 @@ def rcn(
     require_count("max_clusters", max_clusters, 3)
     require_count("n_bootstraps", n_bootstraps)
     slides = Slides(data, table_key, client, cluster_key, states)
+    if connectivity_key is None:
+        slides.spacing.require(radius, "radius")
     seed = as_seed(rng)
     rng = np.random.default_rng(seed)
     neighborhood = Neighborhood(slides.labeling, radius, connectivity_key, within)

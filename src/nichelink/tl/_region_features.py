@@ -73,6 +73,7 @@ def region_features(
         ``mixing``. Unless they are named, families are left out where there are no RCNs, calls or parents for them.
     radii
         Distances in µm. By default 10, 15, 20, 30 and 50 for ``near`` and ``mixing``, and 30 for the others.
+        Default radii below the spacing of spots are left out, and so is a family that is left with none.
     parents
         Sets of labels that keep to their own part of the tissue. ``near`` and ``enrichment`` deal labels at random
         only within their set, so that a larger tumour doesn't read as an attraction between all other cells.
@@ -124,6 +125,8 @@ def region_features(
         if by not in (None, "tile"):
             raise ValueError("Regions come from either `by` or `tile_size`. Pass only one of them.")
     slides = Slides(data, table_key, client, cluster_key, states)
+    if tile_size is not None:
+        slides.spacing.require(tile_size, "tile_size")
     fitted = None if rcn is None else FittedRcns.of(table_of(rcn, None), rcn_key)
     plan = plan_features(
         slides,

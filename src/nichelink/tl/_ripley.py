@@ -70,6 +70,7 @@ def ripley(
     correction = correction or "none"
     require_choice("correction", correction, CORRECTIONS)
     slides = Slides(data, table_key, client, cluster_key, states)
+    slides.spacing.require(radii, "radii", is_curve=True)
     names = slides.labeling.names
     summary = Summary(
         "Ripley's K",

@@ -91,6 +91,7 @@ def sample_cells(
         obs_keys=as_list_or_none(obs_keys),
         rng=as_seed(rng),
     )
+    slides.spacing.require(params.radii, "radii")
     labeling = slides.labeling
     for label in params.centers:
         require_key(label, labeling.names, f"the labels of {cluster_key!r}")
