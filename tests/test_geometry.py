@@ -156,9 +156,10 @@ def test_tables_that_are_still_on_disk(form, tmp_path):
         return nl.tl.sample_cells(data, "phenotype", radii=30, markers="IFNg")
 
     backed = ad.read_h5ad(tmp_path / "cells.h5ad", backed="r")
-    assert_same(drawn(backed), drawn(cells))
     assert_same(drawn(Cohort(backed).subset(np.arange(cells.n_obs)).adata).X, drawn(cells).X)
-    lazy = ad.experimental.read_lazy(backed.file._file)
+    assert_same(drawn(backed), drawn(cells))
+    cells.write_zarr(tmp_path / "cells.zarr")
+    lazy = ad.experimental.read_lazy(tmp_path / "cells.zarr")
     with pytest.raises(ValueError, match="read lazily"):
         drawn(lazy)
     with_dask = cells.copy()

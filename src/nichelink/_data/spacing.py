@@ -101,7 +101,8 @@ class Spacing:
 
     def require(self, radii: ArrayLike, name: str, *, is_curve: bool = False) -> None:
         """Refuse a wrong unit, and radii that find no neighbours. A curve may start below the spacing."""
-        smallest, largest = float(np.min(radii)), float(np.max(radii))
+        values = np.asarray(radii, float)
+        smallest, largest = values.min(), values.max()
         self.require_unit(largest)
         radius = largest if is_curve or self.is_too_small(largest) else smallest
         if not self.is_too_small(radius):
