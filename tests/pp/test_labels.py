@@ -45,6 +45,14 @@ def test_rules(rule, expected):
 
 
 @pytest.mark.parametrize(
+    ("rule", "expected"),
+    [("CK+SOX10+", {2: True}), ("ck+sox10- CK+", {2: False, 0: True}), ("CK+ SOX10+", {0: True, 1: True})],
+)
+def test_a_plus_within_a_name(rule, expected):
+    assert parse_rule(rule, ["CK", "SOX10", "CK+SOX10"]) == expected
+
+
+@pytest.mark.parametrize(
     ("rule", "message"),
     [("CD3", "end in"), ("", "end in"), ("CD3+ CD88-", "Did you mean 'CD8'"), ("CD3+ CD3-", "both")],
 )

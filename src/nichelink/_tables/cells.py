@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from nichelink._tables.sources import open_source
 from nichelink._tables.table import Table
 from nichelink._tables.values import Kind, warn_if_nearly_numbers
 from nichelink._utils.checks import listing, require_positive, warn
+from nichelink._utils.groups import is_constant_within
 from nichelink._utils.names import is_id, loose
 from nichelink._utils.parallel import with_progress
 from nichelink._utils.types import Array
@@ -22,6 +23,11 @@ CELL_PARTS = ("cell", "nucleus", "cytoplasm", "membrane")
 """In the order in which ``X`` prefers them."""
 
 _WORDS_FOR_TOTALS = ("total", "totals", "sum", "grandtotal")
+_SIGNED = re.compile(r"(.+?)\s*([-+−])")
+_WORD = re.compile(r"(?![-+]?(true|false|inf|infinity|nan)$).*[a-df-z_].*")
+
+Files: TypeAlias = dict[str, tuple[Any, bool]]
+"""By name: each path or DataFrame, and whether it was found in a folder."""
 
 
 class NotCellsError(ValueError):
@@ -45,6 +51,11 @@ class Layout:
     """Any other column goes to ``obs``."""
     keeps_case: bool = False
     """Whether those columns keep their letter case."""
+    undecided: set[int] = field(default_factory=set)
+    """Those of them that may be measurements, which only all their values can show."""
+
+
+LayoutT = TypeVar("LayoutT", bound=Layout)
 
 
 @dataclass
@@ -56,14 +67,38 @@ class Cells:
     obs: dict[str, Any]
     measured: dict[str, dict[str, Array]]
     """Per group, which is a part of the cell, ``"positive"`` or ``"phenotypes"``: each name's values."""
+    undecided: dict[str, str] = field(default_factory=dict)
+    """The ``obs`` columns that may be measurements, and their titles in the file."""
+
+    def keep(self, rows: Array) -> None:
+        """Drop all but the marked rows."""
+        self.position = self.position[rows]
+        for columns in (self.obs, *self.measured.values()):
+            for name, values in columns.items():
+                kept = values[rows]
+                columns[name] = kept.remove_unused_categories() if isinstance(kept, pd.Categorical) else kept
+
+
+def describes_cells(values: Array, images: Array) -> bool:
+    """Tell a measurement from a number that is fixed within each image, such as age. A dead channel is all zeros."""
+    values = np.nan_to_num(values)
+    has_one_cell_per_image = len(images) == images.max() + 1
+    return has_one_cell_per_image or not values.any() or not is_constant_within(values, images)
+
+
+def signed_marker(labels: Iterable[str]) -> str | None:
+    """Return the one marker of labels such as ``CD8+`` and ``CD8-``, or None if they are anything else."""
+    found = [_SIGNED.fullmatch(label) for label in labels]
+    markers = {loose(match[1]): match[1] for match in found if match}
+    return markers.popitem()[1] if all(found) and len(markers) == 1 else None
 
 
 def read_files(
-    source: "Paths | pd.DataFrame",
+    source: "Paths | pd.DataFrame | Files",
     expected: Sequence[str],
-    describe: Callable[[Table], Layout],
+    describe: Callable[[Table], LayoutT],
     microns_per_pixel: float | None,
-    finish: Callable[[Cells, Layout], None] | None = None,
+    finish: Callable[[Cells, LayoutT], None] | None = None,
 ) -> list[Cells]:
     """Read each table. All headers are checked before any long read starts.
 
@@ -75,9 +110,9 @@ def read_files(
     opened = _open_tables(source, expected, describe, knows_pixel_size=microns_per_pixel is not None)
 
     files = []
-    for table, layout in with_progress(opened, len(opened), "Reading files"):
+    for table, layout, as_text in with_progress(opened, len(opened), "Reading files"):
         microns_per_unit = 1.0 if layout.in_microns else float(microns_per_pixel or 1)
-        cells = _read_table(table, layout, microns_per_unit)
+        cells = _read_table(table, layout, as_text, microns_per_unit)
         if finish is not None:
             finish(cells, layout)
         files.append(cells)
@@ -85,15 +120,17 @@ def read_files(
 
 
 def _open_tables(
-    source: "Paths | pd.DataFrame",
+    source: "Paths | pd.DataFrame | Files",
     expected: Sequence[str],
-    describe: Callable[[Table], Layout],
+    describe: Callable[[Table], LayoutT],
     *,
     knows_pixel_size: bool,
-) -> list[tuple[Table, Layout]]:
+) -> list[tuple[Table, LayoutT, set[int]]]:
+    """Return each table of cells, its layout, and the columns that its first rows show to be text."""
+    files = source if isinstance(source, dict) else name_files(source)
     opened = []
     skipped = []
-    for name, (path, from_folder) in name_files(source).items():
+    for name, (path, from_folder) in files.items():
         table = Table(open_source(path, expected), name)
         if not table.header:
             raise ValueError(f"{name} is empty, and may be truncated. Export it again.")
@@ -110,17 +147,37 @@ def _open_tables(
                 f"{name} gives positions in pixels, or names no unit. Pass the pixel size as `microns_per_pixel`, "
                 "or 1 if they are in µm."
             )
+        opened.append((table, layout, _text_columns(table, layout)))
         table.drop_sample()
-        opened.append((table, layout))
 
     if not opened:
-        raise ValueError(f"No cell table was found in {source}. {' '.join(skipped[:3])}")
+        place = listing(files, 3) if isinstance(source, dict) else source
+        raise ValueError(f"No cell table was found in {place or 'the folder'}. {' '.join(skipped[:3])}")
     if skipped:
         warn(f"{len(skipped)} files in the folder are not cell tables, and were left out. {' '.join(skipped[:5])}")
     return opened
 
 
-def _read_table(table: Table, layout: Layout, microns_per_unit: float) -> Cells:
+def _text_columns(table: Table, layout: Layout) -> set[int]:
+    """Return the columns of words, which need not be tried as numbers, and those of calls written as ``CD8+``."""
+    calls = {i for _, i in [*layout.calls, *layout.phenotypes]}
+    found = {i for i in calls if signed_marker(table.first_values(i))}
+    for i, value in enumerate(table.sample[0] if table.sample else ()):
+        if i not in calls and i not in layout.ignored and _WORD.fullmatch(value.casefold()):
+            values = table.first_values(i)
+            if values and all(map(_WORD.fullmatch, values)):
+                found.add(i)
+    return found
+
+
+def _signs_to_calls(labels: pd.Categorical, where: str) -> Array:
+    if signed_marker(labels.categories) is None:
+        raise ValueError(f"{where} has {listing(labels.categories)}, which are not one marker's calls. Correct them.")
+    calls = np.append(labels.categories.str.endswith("+"), np.nan).astype(np.float32)[labels.codes]
+    return calls if np.isnan(calls).any() else calls > 0
+
+
+def _read_table(table: Table, layout: Layout, as_text: set[int], microns_per_unit: float) -> Cells:
     text = {name: i for name, i in layout.text.items() if i is not None}
     groups = _measured_columns(table, layout)
 
@@ -130,8 +187,11 @@ def _read_table(table: Table, layout: Layout, microns_per_unit: float) -> Cells:
         kinds |= dict.fromkeys(columns.values(), "float32" if group in CELL_PARTS else "call")
     others = [i for i, title in enumerate(table.header) if title and i not in kinds and i not in layout.ignored]
     for i in others:
-        kinds[i] = "text" if is_id(table.header[i]) else "auto"
-    values = table.read(kinds)
+        kinds[i] = "text" if i in as_text or is_id(table.header[i]) else "auto"
+    signed = [i for i in as_text if kinds.get(i) == "call"]
+    values = table.read(kinds | dict.fromkeys(signed, "text"))
+    for i in signed:
+        values[i] = _signs_to_calls(values[i], f"{table.name}, column {table.header[i]!r},")
 
     position = _take_position(table, values, layout.axes, microns_per_unit)
     obs = {name: values[i] for name, i in text.items()}
@@ -147,14 +207,18 @@ def _read_table(table: Table, layout: Layout, microns_per_unit: float) -> Cells:
     titles = [table.header[i] for i in others]
     if not layout.keeps_case:
         titles = [re.sub(r"[ .]+", "_", title.lower()) for title in titles]
+    undecided = {}
     for name, i in zip(tidy_names(titles, taken=obs), others, strict=True):
         obs[name] = values[i]
+        if i in layout.undecided:
+            undecided[name] = table.header[i]
     obs = {name: column for name, column in obs.items() if not pd.isna(column).all()}
+    undecided = {name: title for name, title in undecided.items() if name in obs}
 
     measured = {}
     for group, columns in groups.items():
         measured[group] = {name: values[i] for name, i in columns.items()}
-    return Cells(table.name, position, obs, measured)
+    return Cells(table.name, position, obs, measured, undecided)
 
 
 def _measured_columns(table: Table, layout: Layout) -> dict[str, dict[str, int]]:

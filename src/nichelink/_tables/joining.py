@@ -1,7 +1,8 @@
 """Join the cells of several files, whose panels must agree."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,12 @@ import pyarrow as pa
 
 from nichelink._tables.cells import Cells
 from nichelink._tables.names import repeated
+from nichelink._tables.repeats import refuse_segmented_twice
 from nichelink._tables.sources import uncompressed
 from nichelink._tables.values import convert, join
 from nichelink._utils.checks import listing, warn
-from nichelink._utils.names import loose, position
+from nichelink._utils.groups import is_constant_within
+from nichelink._utils.names import loose, position, unique_names
 from nichelink._utils.types import Array
 
 
@@ -31,7 +34,24 @@ def concatenate(files: list[Cells], *, images_span_files: bool) -> Cells:
     for group, columns in first.measured.items():
         measured[group] = {name: _join_measurement(files, group, name) for name in columns}
     obs = _join_obs(files)
-    return Cells("", np.concatenate([cells.position for cells in files]), obs, measured)
+    undecided = {name: title for cells in files for name, title in cells.undecided.items() if name in obs}
+    return Cells("", np.concatenate([cells.position for cells in files]), obs, measured, undecided)
+
+
+def combine(columns: Sequence[pd.Categorical]) -> pd.Categorical:
+    """Label each row by all its labels, as in ``P1_2``. Different combinations never get one name."""
+    codes, names = np.zeros(len(columns[0]), np.int64), [""]
+    for labels in columns:
+        levels = ["", *labels.categories]  # A missing label has the code -1.
+        codes, pairs = pd.factorize(codes * len(levels) + labels.codes + 1, sort=True)
+        names = ["_".join(filter(None, (names[pair // len(levels)], levels[pair % len(levels)]))) for pair in pairs]
+    return pd.Categorical.from_codes(codes, pd.Index(unique_names(names), dtype=object))
+
+
+def splits(labels: pd.Categorical, groups: pd.Categorical) -> bool:
+    """Tell whether any group has rows with different labels. A missing label differs from none."""
+    known = labels.codes >= 0
+    return bool(known.any()) and not is_constant_within(labels.codes[known], groups.codes[known])
 
 
 def relabel(labels: pd.Categorical, names: Iterable[str]) -> pd.Categorical:
@@ -56,21 +76,21 @@ def _name_images(files: list[Cells], images_span_files: bool) -> None:
     if twice := repeated(stems):
         raise ValueError(f"{listing(twice)} is there in several formats, so its cells would count twice. Keep one.")
 
-    shared = []
-    if not images_span_files:
-        images = [cells.obs["image"] for cells in files if "image" in cells.obs]
-        shared = repeated(name for image in images for name in image.categories)
-    if shared:
-        warn(f"Several files have an image named {listing(shared)}. They are kept apart, and named by file and image.")
-
+    named = [cells.obs["image"] for cells in files if "image" in cells.obs]
+    shared = [] if images_span_files else repeated(name for image in named for name in image.categories)
+    has_names = ["image" in cells.obs for cells in files]
     for cells, stem in zip(files, stems, strict=True):
         n_cells = len(cells.position)
-        image = cells.obs.pop("image", None)
-        if image is None:
-            image = _constant(stem, n_cells)
-        elif shared:
-            image = relabel(image, (f"{stem}_{name}" for name in image.categories))
+        image = cells.obs.pop("image") if "image" in cells.obs else _constant(stem, n_cells)
         cells.obs = {"image": image, "file": _constant(cells.file, n_cells)} | cells.obs
+    if len(files) > 1 and not images_span_files:
+        refuse_segmented_twice(files)
+
+    if shared:
+        warn(f"Several files have an image named {listing(shared)}. They are kept apart, and named by file and image.")
+        for cells, stem in compress(zip(files, stems, strict=True), has_names):
+            image = cells.obs["image"]
+            cells.obs["image"] = relabel(image, (f"{stem}_{name}" for name in image.categories))
 
 
 def _panel(cells: Cells) -> dict[str, str]:

@@ -17,8 +17,8 @@ def loose(name: object) -> str:
 
 def is_id(name: str) -> bool:
     """Tell whether a column's name says that it holds ids, which stay text even if they look like numbers."""
-    kinds = "image|library|patient|sample|slide|case|subject|donor|roi|fov|core|batch"
-    return re.fullmatch(f"({kinds})(id|name|number)?", loose(name)) is not None
+    kinds = "image|library|patients?|sample|slide|case|subject|donor|roi|fov|core|batch"
+    return re.fullmatch(f"({kinds})(id|name|number|no)?", loose(name)) is not None
 
 
 def matches(name: object, names: Sequence[str]) -> list[int]:

@@ -9,6 +9,7 @@ from anndata import AnnData
 from nichelink._tables.cells import Cells, Layout, NotCellsError, read_files
 from nichelink._tables.joining import concatenate, relabel
 from nichelink._tables.names import Paths
+from nichelink._tables.repeats import merge_repeats, refuse_merged_twice
 from nichelink._tables.table import Table
 from nichelink._utils.names import loose
 from nichelink.io._cells import Intensity, split_dye, to_anndata
@@ -24,7 +25,8 @@ def read_inform(path: Paths, *, microns_per_pixel: float | None = None, intensit
     r"""Read inForm cell segmentation data: single, merged or consolidated files.
 
     Fields that carry their slide's coordinates form one image, so cells stay neighbours across their borders.
-    Otherwise each field is an image. See :doc:`/formats`.
+    Otherwise each field is an image. A cell that is in several files, as from a project per marker, is read once
+    with all its phenotypes. See :doc:`/formats`.
 
     Parameters
     ----------
@@ -50,6 +52,8 @@ def read_inform(path: Paths, *, microns_per_pixel: float | None = None, intensit
     [[5.0, 10.0]]
     """
     cells = concatenate(read_files(path, _POSITION, _describe, microns_per_pixel, _name_images), images_span_files=True)
+    merge_repeats(cells, same=["image", "cell_id"], across=[] if "cell_id" in cells.obs else ["file"])
+    refuse_merged_twice(cells, "field" if "field" in cells.obs else "image")
     _move_calls(cells)
     return to_anndata(cells, intensity)
 

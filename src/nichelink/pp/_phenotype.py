@@ -92,16 +92,22 @@ def parse_rule(rule: str, markers: list[str]) -> dict[int, bool]:
     """Return what a rule demands of each marker, by the marker's position.
 
     A hyphen may be part of a name or a sign, so the longest name that is a marker wins: ``PD-1-`` is PD-1, negative.
+    So may a plus, as in the cocktail ``CK+SOX10``, but only where the name is spelled as the marker's is.
     """
+    spelled = {marker.casefold() for marker in markers}
     terms: dict[int, bool] = {}
     rest = rule.strip()
     while rest or not terms:
         ends = [i for i, character in enumerate(rest) if i and character in _SIGNS]
-        # A sign before a space or another marker's name ends the term, so a name can't reach past it.
+        # A sign before a space or another marker's name ends the term, so a loosely spelled name can't reach past it.
         last = next((i for i in ends if _SIGNS[rest[i]] or not rest[i + 1 : i + 2].isalnum()), None)
-        end = next(
-            (i for i in reversed(ends) if (last is None or i <= last) and matches(rest[:i].strip(), markers)), last
-        )
+        names = {i: rest[:i].strip() for i in ends}
+        fitting = [
+            i
+            for i, name in names.items()
+            if name.casefold() in spelled or ((last is None or i <= last) and matches(name, markers))
+        ]
+        end = max(fitting, default=last)
         if end is None:
             raise ValueError(f"In the rule {rule!r}, each marker must end in + or -, as in 'CD3+ CD8- PD-1+'.")
         marker = position(rest[:end].strip(), markers, f"the markers, for the rule {rule!r}")
