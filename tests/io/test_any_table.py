@@ -80,6 +80,7 @@ def test_only_markers_are_in_x():
     markers += ["Ir191_DNA1", "PCNA", "pS6", "CD4_counts", "Ki-67", "SOX10", "PD-L1", "XBP1", "Type I collagen"]
     others = ["ObjectNumber", "cellLabelInImage", "cellSize", "Unnamed: 0", "X.1", "x_local_px", "min_y", "CD8_max"]
     others += ["axis_major_length", "FlowSOM_ID", "UMAP_1", "leiden_0.5", "nCount_RNA", "total_counts", "CELLID"]
+    others += ["cell_area_mean"]
     cells = read({"x": [1, 2], "y": [3, 4]} | dict.fromkeys(others + markers, (5, 6)))
     assert list(cells.var_names) == markers
 

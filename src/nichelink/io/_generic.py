@@ -24,7 +24,7 @@ from nichelink.io._qupath_means import add_means
 from nichelink.io._steinbock import add_intensities, pair_files
 
 _EXPECTED = [*axis_names("x"), *axis_names("y"), *(name for platform in PLATFORMS for name in platform.axes)]
-_MASK = re.compile(r"(.+?)_(cell|nuclei|cyto)(?:ring)?(?:mask)?", re.IGNORECASE)
+_MASK = re.compile(r"(.+?)[_ ](cell|nuclei|cyto)(?: ?ring)?(?: ?mask)?", re.IGNORECASE)
 _MASK_PARTS = {"cell": "cell", "nuclei": "nucleus", "cyto": "cytoplasm"}
 _NUCLEAR = "_nuclear"
 _BINARY = {"0", "1", "0.0", "1.0", "0,0", "1,0", "true", "false"}
@@ -253,7 +253,7 @@ def _add_markers(table: Table, layout: _Layout) -> None:
     twice = repeated(marker for marker, _ in found)
     layout.intensities = [(table.header[i] if marker in twice else marker, "cell", i) for marker, i in found]
     if not found:
-        add_means(table, layout, needs_part=True)
+        add_means(table, layout, strict=True)
     if not layout.intensities:
         layout.ignored.clear()
         excluded = {i for i, _ in table.matching(layout.platform.not_markers)}

@@ -36,7 +36,7 @@ _CELLPROFILER = Platform(
     "CellProfiler",
     axes=("Location_Center_X", "Location_Center_Y", "Location_Center_Z"),
     # In the IMC segmentation pipeline, ProbabStack holds a pixel classifier's probabilities.
-    markers=(r"Intensity_MeanIntensity_(?!Probab)(.+)",),
+    markers=(r"Intensity[_ .]Mean ?Intensity[_ .](?!Probab|Edge )(.+)",),
 )
 _CODEX = Platform(
     "CODEX",

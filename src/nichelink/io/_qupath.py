@@ -1,5 +1,7 @@
 """QuPath detection measurements."""
 
+import re
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -76,7 +78,7 @@ def _describe(table: Table) -> Layout:
     text |= {key: table.find(*names) for key, names in _PLANES.items()}
     layout = Layout([[centroids[axis, in_microns]] for axis in "xy"], in_microns, text)
     layout.ignored = {i for i, _ in table.matching(r"object[ ._]id|roi")}
-    add_means(table, layout, needs_part=False)
+    add_means(table, layout, strict=False)
     return layout
 
 
@@ -87,7 +89,7 @@ def _keep_cells(cells: Cells, layout: Layout) -> None:
         if column not in cells.obs:
             return np.zeros(len(cells.position), bool)
         labels = cells.obs[column]
-        return np.append(labels.categories.str.match(pattern, case=False), False)[labels.codes]
+        return np.array([*(bool(re.match(pattern, loose(name))) for name in labels.categories), False])[labels.codes]
 
     is_spot = starts("classification", "subcellular") | starts("name", "subcellular")
     keep = ~is_spot
@@ -99,7 +101,7 @@ def _keep_cells(cells: Cells, layout: Layout) -> None:
     if keep.all():
         return
     if not keep.any():
-        raise ValueError(f"{cells.file} holds only subcellular objects. Export the measurements of the cells.")
+        raise ValueError(f"{cells.file} holds no cells, only other objects. Export the measurements of the cells.")
     left_out = np.where(is_spot, "Subcellular", "" if kinds is None else np.asarray(kinds))[~keep]
     names = listing(pd.unique(left_out))
     warn(f"{cells.file}: left out {len(left_out):,} of {len(keep):,} objects, which are not cells: {names}.")
