@@ -59,7 +59,7 @@ def calibration_check(data: Data, key: str = "compare", *, table_key: str | None
     Returns
     -------
     ``any_hit``, the share of shuffles with any adjusted p ≤ 0.05: how often you would report a finding where there is
-    none. It should be at most 0.05, give or take ``any_hit_se``. Then the ``false_positive_rate`` of single tests at
+    none. It should be at most 0.05, give or take ``any_hit_se``. Also the ``false_positive_rate`` of single tests at
     p ≤ 0.05 with its ``se``, and ``n_shuffles``.
 
     Examples
@@ -71,11 +71,11 @@ def calibration_check(data: Data, key: str = "compare", *, table_key: str | None
     rates = pd.Series(required(record.false_positive_rates, "shuffles", _SHUFFLE_CURE))
     has_hit = pd.Series([] if record.false_hits is None else record.false_hits > 0, dtype=float)
     values = {
-        "any_hit": has_hit.mean(),
-        "any_hit_se": has_hit.sem(),
         "false_positive_rate": rates.mean(),
         "se": rates.sem(),
         "n_shuffles": len(rates),
+        "any_hit": has_hit.mean(),
+        "any_hit_se": has_hit.sem(),
     }
     return pd.Series(values, name=f"{key} (unit: {record.params.unit})")
 
