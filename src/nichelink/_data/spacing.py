@@ -22,7 +22,7 @@ _PROBES_FOR_A_VERDICT = 200
 """Of all images together."""
 
 _FEWEST_IN_AN_IMAGE = 50
-_FEWEST_TO_JUDGE = 500
+_FEWEST_TO_JUDGE = 150
 """Fewer rows may be anything, such as a worked example or a slide's ROIs."""
 
 _WIDEST_GAP = 2_000

@@ -14,6 +14,7 @@ from nichelink._data.masks import describe_mask, select_rows
 from nichelink._data.model_inputs import as_in_training, feature_shift, reread_inputs
 from nichelink._data.niches import FittedRcns, describe_clusters
 from nichelink._data.rcn_fits import rcn_names
+from nichelink._data.spacing import spacing_of
 from nichelink._data.states import States
 from nichelink._fitting.comparability import Side, require_known_levels, require_new_patients, require_same_meaning
 from nichelink._fitting.cross_validation import FoldResult
@@ -141,6 +142,8 @@ def _transfer_rcns(cohort: Cohort, source: AnnData, key: str, key_added: str) ->
     states = find(source, cluster_key, StatesRecord)
     if states is None:
         _require_labels(cohort, cluster_key, fitted.record.labels)
+    if fitted.record.params.connectivity_key is None:
+        spacing_of(cohort).require(fitted.record.params.radius, "radius")
     codes = fitted.assign(cohort, cluster_key, None if states is None else States.stored(states))
 
     numbered = rcn_names(len(fitted.names))
