@@ -3,14 +3,21 @@ import socket
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pooch
 import pytest
 from helpers import SHARED, needs_shared, real_cohort
 
 import nichelink as nl
 from nichelink.datasets import _public
+
+
+@pytest.fixture(autouse=True)
+def _no_pause_between_tries(monkeypatch):
+    monkeypatch.setattr(pooch.core, "time", SimpleNamespace(sleep=lambda seconds: None))
 
 
 @pytest.fixture
@@ -53,6 +60,22 @@ def test_a_download_is_checked_and_cached(served, tmp_path):
     assert nl.datasets.her2_geomx(cache_dir=tmp_path / "cache").X.tolist() == [[7.5]]
     served.unlink()
     assert nl.datasets.her2_geomx(cache_dir=tmp_path / "cache").obs["response"].tolist() == ["no pCR"]
+
+
+def test_a_failed_download_is_tried_again(served, tmp_path, monkeypatch):
+    faults = [lambda handler: handler.send_error(503), lambda handler: None]  # The second hangs up.
+    answers = iter([*faults, SimpleHTTPRequestHandler.do_GET])
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "do_GET", lambda handler: next(answers)(handler))
+    assert nl.datasets.her2_geomx(cache_dir=tmp_path / "cache").X.tolist() == [[7.5]]
+
+
+def test_a_cache_that_cannot_be_written_matters_only_if_it_was_chosen(served, monkeypatch):
+    inside_a_file = served / "cache"
+    monkeypatch.delenv("NICHELINK_CACHE", raising=False)
+    monkeypatch.setattr(pooch, "os_cache", lambda name: inside_a_file)
+    assert nl.datasets.her2_geomx().X.tolist() == [[7.5]]
+    with pytest.raises(OSError, match="can't be saved in"):
+        nl.datasets.her2_geomx(cache_dir=inside_a_file)
 
 
 def test_without_network_or_cache_the_simulated_cohort_is_named(tmp_path, monkeypatch):

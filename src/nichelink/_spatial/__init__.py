@@ -5,9 +5,12 @@
 
 The innermost kernels share three habits, all for speed:
 
-- ``_nrt=False`` turns off numba's reference counting, so the arrays' pointers stay in registers. Such a kernel can't
-  allocate, and its caller passes it room to work in.
+- ``allocates=False`` turns off numba's reference counting, so the arrays' pointers stay in registers. The caller of
+  such a kernel passes it room to work in.
 - Indices are cast to ``uint64``, which spares the check for negative ones. So are the constants added to them, since
   numba would make the sum signed again.
 - Some helpers are compiled into their callers, by ``inline="always"`` or ``forceinline=True``, and cost no call.
+
+With ``NUMBA_DISABLE_JIT=1`` they run as Python, where NumPy does not widen a small integer before it multiplies. So a
+label is cast to 64 bits first.
 """

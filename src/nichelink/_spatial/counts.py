@@ -5,15 +5,16 @@ needs no test, and adds to `shared`, by label. The others are tested against eve
 labels × lanes, flattened.
 """
 
-import numba
 import numpy as np
-from numpy import uint64
+from numpy import int64, uint64
 from scipy import sparse
 
 from nichelink._spatial.index import Entries, Index, index_images, sort_labels, visit_images
-from nichelink._spatial.lanes import BLOCK, add_sure_hits, doubt_band, prefetch
+from nichelink._spatial.lanes import BLOCK, doubt_band
 from nichelink._spatial.runs import RUN_START, RUN_STOP, inner_run, nearby_strips, slide_runs, squared_distance
+from nichelink._spatial.steps import add_sure_hits, prefetch
 from nichelink._utils.groups import Groups
+from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
 
@@ -40,7 +41,7 @@ def count_indexed(index: Index, labels: sparse.csr_array, radii: Array, counts: 
     run(count, index.tasks(), "Counting neighbours")
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _count_strips(index: Index, entries: Entries, first: int, last: int, radii: Array, counts: Array) -> None:
     n_labels = counts.shape[2]
     hits = np.zeros(n_labels * BLOCK, np.int32)
@@ -51,7 +52,7 @@ def _count_strips(index: Index, entries: Entries, first: int, last: int, radii: 
             _count_strip(index, entries, strip, runs, reach, radius, hits, shared, r, counts)
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(allocates=False)
 def _count_strip(
     index: Index,
     entries: Entries,
@@ -94,23 +95,23 @@ def _count_strip(
                 while entry < entry_stop:
                     # The fast test has a loop to itself, so that the block's coordinates stay in registers.
                     while entry < entry_stop and add_sure_hits(
-                        index.rough_axes, start, cell[entry], band, hits, label[entry] * BLOCK
+                        index.rough_axes, start, cell[entry], band, hits, int64(label[entry]) * BLOCK
                     ):
                         entry += uint64(1)
                     if entry < entry_stop:
                         # It gave up on this candidate, so float64 decides.
                         for center in range(start, stop):
                             is_near = squared_distance(index.axes, center, cell[entry]) <= radius * radius
-                            hits[label[entry] * BLOCK + center - start] += is_near
+                            hits[int64(label[entry]) * BLOCK + center - start] += is_near
                         entry += uint64(1)
 
         # A cell is not its own neighbour.
         for own in range(uint64(offsets[start]), uint64(offsets[stop])):
-            hits[uint64(label[own] * BLOCK + cell[own] - start)] -= 1
+            hits[uint64(int64(label[own]) * BLOCK + cell[own] - start)] -= 1
         _move_hits(hits, shared, index.row, start, stop, r, counts)
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(allocates=False)
 def _move_hits(hits: Array, shared: Array, row: Array, start: int, stop: int, r: int, counts: Array) -> None:
     """Write a block's counts to its rows, and clear `hits` and `shared` for the next block."""
     n_lanes = stop - start

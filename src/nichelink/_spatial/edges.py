@@ -14,7 +14,6 @@ Baddeley, Rubak and Turner (2015), Spatial Point Patterns: Methodology and Appli
 
 from typing import Literal, get_args
 
-import numba
 import numpy as np
 from numpy import uint64
 from numpy.polynomial import Chebyshev, Polynomial
@@ -22,6 +21,7 @@ from numpy.polynomial import Chebyshev, Polynomial
 from nichelink._spatial.index import Index
 from nichelink._spatial.pair_lists import Pairs
 from nichelink._spatial.windows import X_MAX, X_MIN, Y_MAX, Y_MIN, Window, window_of
+from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 Correction = Literal["none", "isotropic", "translation", "border"]
@@ -43,7 +43,7 @@ _ARCCOS_SERIES = Chebyshev.interpolate(lambda x: np.arccos(x) / np.sqrt(1 - x), 
 _ARCCOS_COEFFICIENTS = _ARCCOS_SERIES.convert(kind=Polynomial).coef
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def unweighted_reach(index: Index, windows: Array, radius: float, correction: int) -> Array:
     """Return the squared distance up to which each centre's pairs have a weight of one, at all radii to `radius`."""
     reach = np.full(len(index.axes[0]), np.inf if correction == _NONE else _ALWAYS_WEIGHTED)
@@ -58,7 +58,7 @@ def unweighted_reach(index: Index, windows: Array, radius: float, correction: in
     return reach
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(allocates=False)
 def write_extra_weights(
     axes: tuple[Array, ...], pairs: Pairs, n: int, radii: Array, window: Window, correction: int
 ) -> None:
@@ -84,7 +84,7 @@ def write_extra_weights(
         pairs.weight[pair] -= 1
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False, fastmath={"nnan", "nsz"})
+@kernel(allocates=False, fastmath={"nnan", "nsz"})
 def _edge_gaps(axes: tuple[Array, ...], cell: int, window: Window) -> tuple[float, float]:
     """Return a cell's distance to the nearer edge along x, and along y."""
     x, y = axes[0][uint64(cell)], axes[1][uint64(cell)]
@@ -93,7 +93,7 @@ def _edge_gaps(axes: tuple[Array, ...], cell: int, window: Window) -> tuple[floa
     return gap_x, gap_y
 
 
-@numba.njit(cache=True, nogil=True, fastmath=_VECTOR_MATH, inline="always")
+@kernel(fastmath=_VECTOR_MATH, inline="always")
 def _half_arc(gap: float, inverse_distance: float) -> float:
     """Return arccos(gap / distance): half the angle of a circle that lies beyond an edge, or zero."""
     cosine = min(max(gap, 0.0) * inverse_distance, 1.0)
@@ -103,7 +103,7 @@ def _half_arc(gap: float, inverse_distance: float) -> float:
     return polynomial * np.sqrt(1 - cosine)
 
 
-@numba.njit(cache=True, nogil=True, fastmath=_VECTOR_MATH, error_model="numpy", _nrt=False)
+@kernel(fastmath=_VECTOR_MATH, error_model="numpy", allocates=False)
 def _isotropic_weights(gap_x: Array, gap_y: Array, squared: Array, n: int, weights: Array) -> None:
     """Write one over the share of each circle that lies inside the window, from its centre's gaps to the edges.
 
@@ -118,7 +118,7 @@ def _isotropic_weights(gap_x: Array, gap_y: Array, squared: Array, n: int, weigh
         weights[k] = min(_MAX_WEIGHT, 2 * np.pi / (2 * np.pi - outside))
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _translation_weight(dx: float, dy: float, window: Window) -> float:
     """Return the window's area over its overlap with a copy shifted by (dx, dy)."""
     width = window[X_MAX] - window[X_MIN]

@@ -8,13 +8,13 @@ Cutting by count instead of by distance keeps the cost the same for clumps, hole
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numpy import uint64
 from scipy import sparse
 
 from nichelink._spatial.packing import pack_image, sort_keys
 from nichelink._utils.groups import Groups, group_rows
+from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run, weighted_chunks, with_progress
 from nichelink._utils.types import Array
 
@@ -66,7 +66,7 @@ def sort_labels(index: Index, labels: sparse.csr_array) -> Entries:
     return Entries(*_sort_labels(index.row, labels.indptr, labels.indices))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _sort_labels(rows: Array, label_offsets: Array, labels: Array) -> tuple[Array, Array, Array]:
     n_entries = 0
     for row in rows:

@@ -3,13 +3,13 @@
 Each centre counts once, however many such neighbours it has, so one dense clump can't decide an image.
 """
 
-import numba
 import numpy as np
 from numpy import uint64
 
 from nichelink._spatial.index import Entries, Index
 from nichelink._spatial.runs import RUN_START, RUN_STOP, nearby_strips, slide_runs, squared_distance
 from nichelink._utils.groups import Groups
+from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
 
@@ -39,7 +39,7 @@ def centers_with_neighbor(index: Index, entries: Entries, n_labels: int, radii: 
     return totals
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _search_strips(index: Index, entries: Entries, first: int, last: int, radii: Array, found: Array) -> None:
     nearest = np.empty(found.shape[1] * _BLOCK)
     of_center = np.empty(found.shape[1])
@@ -54,7 +54,7 @@ def _search_strips(index: Index, entries: Entries, first: int, last: int, radii:
             _tally(entries, start, stop, nearest, radii, of_center, of_image)
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False, fastmath={"nnan", "nsz"})
+@kernel(allocates=False, fastmath={"nnan", "nsz"})
 def _find_nearest(axes: tuple[Array, ...], entries: Entries, runs: Array, start: int, nearest: Array) -> None:
     """Fill labels × lanes, flattened, with each centre's least squared distance to a candidate of each label."""
     offsets, cell, label = entries
@@ -71,7 +71,7 @@ def _find_nearest(axes: tuple[Array, ...], entries: Entries, runs: Array, start:
                 nearest[first_place + lane] = min(nearest[first_place + lane], squared)
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(allocates=False)
 def _tally(
     entries: Entries, start: int, stop: int, nearest: Array, radii: Array, of_center: Array, found: Array
 ) -> None:
@@ -108,7 +108,7 @@ def expected_with_neighbor(images: Groups, pool: Array, around: Array, both: Arr
     return expected
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _expect(rows: Array, offsets: Array, pool: Array, around: Array, both: Array, expected: Array) -> None:
     """Any cell of a pool may be dealt label A, and then the other cells of each pool share its B labels.
 
@@ -151,7 +151,7 @@ def _expect(rows: Array, offsets: Array, pool: Array, around: Array, both: Array
                         expected[image, a, b, r] += a_not_b * hit[own, r, b] + a_and_b * hit_if_b[own, r, b]
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(allocates=False)
 def _miss_chances(n_cells: float, both: Array, n_taken: int, chances: Array) -> None:
     """Fill m × labels with the chance that m of `n_cells` miss all cells of the label, of which some are taken."""
     for label in range(chances.shape[1]):
@@ -163,7 +163,7 @@ def _miss_chances(n_cells: float, both: Array, n_taken: int, chances: Array) -> 
             chances[m, label] = chances[drawn, label] * next_misses
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(allocates=False)
 def _sum_chances(
     cells: Array,
     pool: Array,
@@ -206,7 +206,7 @@ def background_excess(observed: Array, expected: Array, both: Array) -> Array:
     return excess
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _add_background(observed: Array, expected: Array, both: Array, excess: Array) -> None:
     n_images, n_pools, n_labels, _ = both.shape
     n_radii = observed.shape[3]

@@ -1,6 +1,5 @@
 """Each cell's distance to the nearest other cell of each label."""
 
-import numba
 import numpy as np
 from numpy import uint64
 
@@ -8,6 +7,7 @@ from nichelink._spatial.index import Entries, Index
 from nichelink._spatial.lanes import BLOCK
 from nichelink._spatial.runs import squared_distance, squared_strip_gap
 from nichelink._utils.groups import group_rows
+from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
 
@@ -32,7 +32,7 @@ def nearest_distances(index: Index, entries: Entries, n_labels: int, n_rows: int
     return distances
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _search_strips(index: Index, targets: Array, offsets: Array, first: int, last: int, distances: Array) -> None:
     """For a block of centres and a label, search strips from the nearest on, until none can hold a closer cell."""
     n_labels = distances.shape[1]
@@ -60,7 +60,7 @@ def _search_strips(index: Index, targets: Array, offsets: Array, first: int, las
                         distances[index.row[start + lane], label] = np.sqrt(best[lane])
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False, fastmath={"nnan", "nsz"})
+@kernel(allocates=False, fastmath={"nnan", "nsz"})
 def _scan(
     axes: tuple[Array, ...],
     start: int,

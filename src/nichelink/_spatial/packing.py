@@ -1,10 +1,10 @@
 """Kernels that put one image's cells in the search order that `index` describes."""
 
-import numba
 import numpy as np
 from numpy import uint32, uint64
 
 from nichelink._spatial.lanes import BLOCK, WITHOUT_SIGN
+from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 # A sort key holds a coordinate in its upper half, and the cell's number in its lower half.
@@ -15,7 +15,7 @@ _LEAST_SPREAD = 1e-9
 """Keeps cells on one line from dividing by zero."""
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def sort_keys(coordinates: Array, rows: Array) -> Array:
     """Return axes × cells of integers that rank as the coordinates do. Sorting them is much faster than argsort."""
     keys = np.empty((coordinates.shape[1], len(rows)), np.int64)
@@ -30,7 +30,7 @@ def sort_keys(coordinates: Array, rows: Array) -> Array:
     return keys
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def pack_image(coordinates: Array, keys: Array, start: int, row: Array, axes: Array, rough_axes: Array) -> Array:
     """Write one image's cells in search order, from `start` on, and return the sizes of its strips.
 
@@ -72,7 +72,7 @@ def pack_image(coordinates: Array, keys: Array, start: int, row: Array, axes: Ar
     return sizes
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _strip_shape(n: int, spread: Array) -> tuple[int, int]:
     """Choose the cells per strip and per z slab so that blocks come out about as wide as they are tall."""
     width = spread[0] + _LEAST_SPREAD
@@ -94,7 +94,7 @@ def _strip_shape(n: int, spread: Array) -> tuple[int, int]:
     return per_strip, per_strip * strips_per_slab
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _search_order(keys: Array, per_strip: int, per_slab: int) -> Array:
     """Return each cell's place: sort the image by z if there is one, then each slab by y, then each strip by x."""
     n_axes, n = keys.shape
@@ -120,7 +120,7 @@ def _search_order(keys: Array, per_strip: int, per_slab: int) -> Array:
     return place
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _untie(row: Array, axes: Array, start: int, stop: int, per_strip: int) -> None:
     """Finish each strip by insertion sort, since float32 may have tied two x values that float64 tells apart."""
     for strip_start in range(start, stop, per_strip):

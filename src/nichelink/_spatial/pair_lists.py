@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import uint64
 
 from nichelink._spatial.runs import squared_distance
+from nichelink._spatial.steps import trailing_zeros
+from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 _N_SLOTS = 4096
@@ -49,7 +49,7 @@ def prepare_radii(radii: Array) -> Radii:
     return Radii(radii, squared, slots.astype(np.uint32))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def empty_pairs(n: int) -> Pairs:
     """Make room for `n` pairs."""
     integers = np.empty((3, n), np.uint32)
@@ -66,7 +66,7 @@ def empty_pairs(n: int) -> Pairs:
     )
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False, forceinline=True)
+@kernel(allocates=False, forceinline=True)
 def append(axes: tuple[Array, ...], pairs: Pairs, n: Any, cell: int, first: Any, mask: Any, backwards: bool) -> Any:
     """Pair a cell with each one that a mask marks, counting from `first`. Return the new number of pairs.
 
@@ -82,7 +82,7 @@ def append(axes: tuple[Array, ...], pairs: Pairs, n: Any, cell: int, first: Any,
     return n
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False, error_model="numpy")
+@kernel(allocates=False, error_model="numpy")
 def find_radii(pairs: Pairs, n: Any, radii: Radii) -> None:
     """Write the first radius that each pair is within."""
     # `pairs.radius` first holds each pair's slot. On its own, this loop vectorises.

@@ -10,16 +10,16 @@ edge add an extra: their weight less one. The weight depends on which cell is th
 from math import prod
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy import uint64
 
 from nichelink._spatial.edges import CORRECTIONS, Correction, unweighted_reach, write_extra_weights
 from nichelink._spatial.index import PADDING, Entries, Index
-from nichelink._spatial.lanes import prefetch
 from nichelink._spatial.pair_lists import Pairs, Radii, append, empty_pairs, find_radii, prepare_radii
 from nichelink._spatial.runs import RUN_START, RUN_STOP, STRIP_STOP, nearby_strips, slide_runs, squared_distance
+from nichelink._spatial.steps import prefetch
 from nichelink._spatial.windows import Window, window_of
+from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run, weighted_chunks
 from nichelink._utils.types import Array
 
@@ -113,7 +113,7 @@ def _join_pieces(pieces: list[tuple[slice, Array]], shape: tuple[int, ...]) -> A
     return total
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _accumulate(bins: Array) -> None:
     """Turn the bins, in place, into running totals of ordered pairs. The extras become the weighted totals."""
     n_images, _, n_labels, _, n_radii = bins.shape
@@ -132,7 +132,7 @@ def _accumulate(bins: Array) -> None:
                     bins[image, _EXTRA, b, a, r] = count + extra_ba
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _sole_labels(entries: Entries, unlabelled: int) -> Array:
     """Return each cell's one label, or an empty array if any cell has several."""
     n_cells = len(entries.offsets) - 1
@@ -144,7 +144,7 @@ def _sole_labels(entries: Entries, unlabelled: int) -> Array:
     return labels
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _bin_strips(
     index: Index, cells: _Cells, first: int, last: int, radii: Radii, windows: Array, correction: int, bins: Array
 ) -> None:
@@ -172,7 +172,7 @@ def _bin_strips(
         _bin_cells(cells, start, stop, runs, reach, radii, window, correction, close_pairs, edge_pairs, plain, extra)
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(allocates=False)
 def _bin_cells(
     cells: _Cells,
     start: int,
@@ -224,7 +224,7 @@ def _bin_cells(
             n_close = n_edge = uint64(0)
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _mark_within(axes: tuple[Array, ...], cell: Any, first: Any, limit: float) -> Any:
     """Return a mask of the `PADDING` cells from `first` on: those within a squared distance of `cell`."""
     mask = uint64(0)
@@ -234,7 +234,7 @@ def _mark_within(axes: tuple[Array, ...], cell: Any, first: Any, limit: float) -
     return mask
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _mark_weighted(axes: tuple[Array, ...], cell: Any, first: Any, unweighted: Array) -> tuple[Any, Any]:
     """Return two such masks: the pairs that need a weight with `cell` as the centre, and with the other as it."""
     from_cell = from_other = uint64(0)
@@ -245,7 +245,7 @@ def _mark_weighted(axes: tuple[Array, ...], cell: Any, first: Any, unweighted: A
     return from_cell, from_other
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(allocates=False)
 def _add_to_bins(bins: Array, cells: _Cells, pairs: Pairs, n: int, weights: Array | None) -> None:
     """Add pairs to the bins of all cells, and of each combination of their labels.
 

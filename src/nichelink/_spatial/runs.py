@@ -5,11 +5,11 @@ Strips are sorted by x. So as a kernel moves along one strip, the runs in the ot
 
 from typing import Any
 
-import numba
 import numpy as np
 from numpy import uint64
 
 from nichelink._spatial.index import Y_HIGH, Y_LOW, Z_HIGH, Z_LOW, Index
+from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 # The columns of a table of runs: the run's cells, the end of the strip that it slides along, and that strip's number.
@@ -19,7 +19,7 @@ _SLACK = 1e-12
 """The share of a squared radius that covers rounding. Only `squared_distance` decides a close case."""
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def squared_distance(axes: tuple[Array, ...], i: Any, j: Any) -> float:
     """Return the squared distance that decides, against the squared radius, whether two cells are neighbours."""
     dx = axes[0][i] - axes[0][j]
@@ -28,7 +28,7 @@ def squared_distance(axes: tuple[Array, ...], i: Any, j: Any) -> float:
     return dx * dx + dy * dy + dz * dz
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(allocates=False)
 def squared_strip_gap(index: Index, strip: int, other: int) -> float:
     """Return the squared distance between two strips."""
     bounds = index.strip_bounds
@@ -37,7 +37,7 @@ def squared_strip_gap(index: Index, strip: int, other: int) -> float:
     return dy * dy + dz * dz
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def nearby_strips(index: Index, strip: int, radius: float) -> tuple[Array, Array]:
     """Find the strips that may hold neighbours of a strip's cells.
 
@@ -66,7 +66,7 @@ def nearby_strips(index: Index, strip: int, radius: float) -> tuple[Array, Array
     return runs[:n], reach[:n]
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(allocates=False)
 def slide_runs(x: Array, runs: Array, reach: Array, low: float, high: float) -> None:
     """Move each run forward to cover the cells within reach of the x range from `low` to `high`."""
     for k in range(len(runs)):
@@ -80,7 +80,7 @@ def slide_runs(x: Array, runs: Array, reach: Array, low: float, high: float) -> 
         runs[k, RUN_START], runs[k, RUN_STOP] = start, stop
 
 
-@numba.njit(cache=True, nogil=True, _nrt=False)
+@kernel(allocates=False)
 def inner_run(index: Index, strip: int, run: Array, low: float, high: float, radius: float) -> tuple[int, int]:
     """Return the part of a run that is within the radius of every cell of a strip with x from `low` to `high`."""
     x = index.axes[0]

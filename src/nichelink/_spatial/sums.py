@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-import numba
 import numpy as np
 from scipy import sparse
 
@@ -19,6 +18,7 @@ from nichelink._spatial.pairs import PairSums, sum_pairs
 from nichelink._spatial.windows import edge_distances, sides
 from nichelink._utils.caching import cached_property
 from nichelink._utils.groups import group_rows, group_sums, indicator, one_group, ratio
+from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run, tapered_chunks
 from nichelink._utils.types import Array
 
@@ -55,7 +55,7 @@ def overlaps(part: Array, n_parts: int, members: sparse.csr_array) -> Array:
     return _overlaps(part, n_parts, members.indptr, members.indices, members.shape[1])
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _overlaps(part: Array, n_parts: int, offsets: Array, labels: Array, n_labels: int) -> Array:
     both = np.zeros((n_parts, n_labels, n_labels))
     for cell in range(len(part)):

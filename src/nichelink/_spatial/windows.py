@@ -1,9 +1,9 @@
 """Rectangular windows, as rows of x_min, x_max, y_min, y_max."""
 
-import numba
 import numpy as np
 import pandas as pd
 
+from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 Window = tuple[float, float, float, float]
@@ -16,13 +16,13 @@ _MAX_SQUARES = 2**62
 """Every square of every image is numbered in int64, even the empty ones."""
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def window_of(windows: Array, image: int) -> Window:
     """Return one window as a tuple, which a kernel can keep in registers."""
     return windows[image, X_MIN], windows[image, X_MAX], windows[image, Y_MIN], windows[image, Y_MAX]
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def bounding_boxes(coordinates: Array, group: Array, n_groups: int) -> Array:
     """Return the window around each group's cells."""
     boxes = np.empty((n_groups, 4))

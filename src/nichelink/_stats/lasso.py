@@ -10,11 +10,11 @@ Friedman, Hastie and Tibshirani (2010), Regularization paths for generalized lin
 Journal of Statistical Software 33(1).
 """
 
-import numba
 import numpy as np
 
 from nichelink._stats.outcomes import Outcome
 from nichelink._stats.scaling import Scaling
+from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 PENALTIES = np.geomspace(0.9, 0.01, 30)
@@ -62,7 +62,7 @@ def fit_lasso(columns: Array, y: Array, fold: Array) -> tuple[Array, Array, Arra
     return beta[0], penalties[: len(errors)], errors
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _walk_path(columns: Array, y: Array, train: Array, penalties: Array, patience: int) -> tuple[Array, Array]:
     """Fit each training set at each penalty, starting from the one before.
 
@@ -105,7 +105,7 @@ def _walk_path(columns: Array, y: Array, train: Array, penalties: Array, patienc
     return beta, errors
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _sweep(
     columns: Array,
     weight: Array,

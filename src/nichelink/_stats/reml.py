@@ -18,10 +18,10 @@ Statistical Software 82(13).
 from itertools import combinations
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from nichelink._utils.groups import ratio
+from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 _DEVIANCE = 0
@@ -184,7 +184,7 @@ def _satterthwaite(derivatives: _Derivatives, log_variances: slice, residual_df:
     return 1 / (from_residual + from_theta)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@kernel(error_model="numpy", allocates=False)
 def _eliminate(matrix: Array, n: int) -> float:
     """Take the first `n` variables out of a symmetric matrix's lower triangle, and return their determinant.
 
@@ -200,7 +200,7 @@ def _eliminate(matrix: Array, n: int) -> float:
     return determinant
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _profile(grams: Array, features: Array, factors: Array, residual_df: Array) -> Array:
     """Return the profile of each of `features`, given its Λ in `factors`, for p design columns and q random effects."""
     _, p, q = factors.shape

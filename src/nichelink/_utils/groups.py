@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from scipy import sparse
 
+from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 
@@ -25,7 +25,7 @@ def group_rows(codes: Array, n_groups: int) -> Groups:
     return Groups(*_counting_sort(codes.astype(np.int32, copy=False), n_groups))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _counting_sort(codes: Array, n_groups: int) -> tuple[Array, Array]:
     offsets = np.zeros(n_groups + 1, np.int64)
     previous, length = -1, 0

@@ -3,10 +3,13 @@
 Callers cut their work by its size, never by the number of threads, so results don't depend on the machine.
 """
 
+import io
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from functools import cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
@@ -27,14 +30,31 @@ Client: TypeAlias = "distributed.Client | None"
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_WORKER_PREFIX = "nichelink"
+_SECONDS_BEFORE_BAR = 2
+_SECONDS_BETWEEN_LOGGED_BARS = 60
+
+_is_worker = ContextVar("is_worker", default=False)
+"""Whether this thread runs a task of `run`, whose caller has the threads and the bar."""
 
 
 def n_threads() -> int:
     """Return how many threads the current work may use."""
-    if threading.current_thread().name.startswith((_WORKER_PREFIX, "Dask")):
+    if _is_worker.get() or _in_dask_task():
         return 1
     return settings.n_threads or numba.config.NUMBA_NUM_THREADS
+
+
+def _in_dask_task() -> bool:
+    """Tell whether a Dask worker runs this code, as when users submit a tool themselves."""
+    if "distributed" not in sys.modules:
+        return False
+    from distributed import get_worker
+
+    try:
+        get_worker()
+    except ValueError:
+        return False
+    return True
 
 
 @cache
@@ -51,8 +71,20 @@ def serial_blas() -> AbstractContextManager[object]:
 
 def with_progress(steps: Iterable[Result], total: int | None, description: str) -> Iterator[Result]:
     """Show a progress bar once the steps have taken two seconds."""
-    hidden = total == 1 or not settings.progress or threading.current_thread() is not threading.main_thread()
-    yield from tqdm(steps, desc=description, total=total, delay=2, leave=False, disable=hidden)
+    in_background = _is_worker.get() or threading.current_thread() is not threading.main_thread()
+    if total == 1 or in_background or not settings.progress:
+        yield from steps
+        return
+
+    # A log keeps every bar that is drawn. A notebook's stream is no terminal either, but nor is it a file.
+    is_logged = isinstance(sys.stderr, io.TextIOWrapper) and not sys.stderr.isatty()
+    # Passing `disable` would override TQDM_DISABLE.
+    with tqdm(desc=description, total=total, delay=_SECONDS_BEFORE_BAR, miniters=1, leave=False) as bar:
+        for step in steps:
+            yield step
+            was_drawn = bar.update()
+            if was_drawn and is_logged:
+                bar.mininterval = _SECONDS_BETWEEN_LOGGED_BARS
 
 
 def run(
@@ -69,18 +101,18 @@ def run(
     """
     if client is not None:
         return _run_on_cluster(function, tasks, description, client)
-    if threading.current_thread().name.startswith(_WORKER_PREFIX):
-        return [function(task) for task in tasks]  # An outer call has the threads, and the bar.
+    if _is_worker.get():
+        return [function(task) for task in tasks]
     with serial_blas():
         if len(tasks) <= 1 or n_threads() == 1:
             return list(with_progress(map(function, tasks), len(tasks), description))
         if holds_gil:
             # loky starts fresh processes. A fork would hang in libraries that have used OpenMP.
-            jobs = (delayed(_with_serial_blas)(function, task) for task in tasks)
+            jobs = (delayed(_as_worker)(function, task) for task in tasks)
             return list(
                 with_progress(Parallel(n_threads(), "loky", return_as="generator")(jobs), len(tasks), description)
             )
-        pool = ThreadPoolExecutor(n_threads(), thread_name_prefix=_WORKER_PREFIX)
+        pool = ThreadPoolExecutor(n_threads(), "nichelink", initializer=partial(_is_worker.set, True))
         try:
             return list(with_progress(pool.map(function, tasks), len(tasks), description))
         finally:
@@ -95,7 +127,7 @@ def _run_on_cluster(
     from distributed import as_completed
 
     # A task carries its own input, so Dask can run it again elsewhere when its worker is lost.
-    futures = [client.submit(partial(_with_serial_blas, function, task), pure=False, retries=1) for task in tasks]
+    futures = [client.submit(partial(_as_worker, function, task), pure=False, retries=1) for task in tasks]
     try:
         finished = with_progress(as_completed(futures, loop=client.loop), len(futures), description)
         results = {future.key: future.result() for future in finished}
@@ -104,9 +136,13 @@ def _run_on_cluster(
         client.cancel(futures)
 
 
-def _with_serial_blas(function: Callable[[Task], Result], task: Task) -> Result:
-    with serial_blas():
-        return function(task)
+def _as_worker(function: Callable[[Task], Result], task: Task) -> Result:
+    before = _is_worker.set(True)
+    try:
+        with serial_blas():
+            return function(task)
+    finally:
+        _is_worker.reset(before)
 
 
 def chunks(n: int, size: float) -> list[slice]:

@@ -1,7 +1,9 @@
 """Public cohorts, downloaded once from the repositories of their authors."""
 
 import os
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from nichelink._utils.settings import settings
 
 _SERVER = "https://raw.githubusercontent.com"
 _TIMEOUT = 5
+_N_RETRIES = 2
 _NOT_ANTIBODIES = ["C", "Na", "Si", "P", "Ca", "Fe", "Ta", "Au", "Background"]
 _TNBC_MICRONS_PER_PIXEL = 800 / 2048
 
@@ -46,25 +49,39 @@ _FILES = {
 def _fetch(key: str, cache_dir: "str | os.PathLike[str] | None", instead: str) -> Path:
     """Return a file from the cache, downloading it first if it is absent or differs from its checksum."""
     import pooch
+    from requests import RequestException
 
     address, sha256 = _FILES[key]
-    folder = Path(
-        cache_dir or settings.cache_dir or os.environ.get("NICHELINK_CACHE") or pooch.os_cache("nichelink")
-    ).expanduser()
-    name = address.rpartition("/")[2]
-    if (folder / name).is_file() and pooch.file_hash(str(folder / name)) == sha256:
+    name, url = address.rpartition("/")[2], f"{_SERVER}/{address}"
+    chosen = cache_dir or settings.cache_dir or os.environ.get("NICHELINK_CACHE")
+    folder = Path(chosen or pooch.os_cache("nichelink")).expanduser()
+    if os.path.isfile(folder / name) and pooch.file_hash(str(folder / name)) == sha256:
         return folder / name
+
+    def download(into: str | Path) -> Path:
+        files = pooch.create(into, "", registry={name: sha256}, urls={name: url}, retry_if_failed=_N_RETRIES)
+        try:
+            return Path(files.fetch(name, downloader=pooch.HTTPDownloader(timeout=_TIMEOUT)))
+        except RequestException as error:
+            raise ConnectionError(
+                f"{name} is not in the cache {folder}, and can't be downloaded ({type(error).__name__}): there may be "
+                f"no network. Save {url} there, or use the simulated nl.datasets.{instead}() instead."
+            ) from None
+
     try:
-        return Path(
-            pooch.retrieve(
-                f"{_SERVER}/{address}", sha256, name, folder, downloader=pooch.HTTPDownloader(timeout=_TIMEOUT)
-            )
-        )
+        return download(folder)
+    except ConnectionError:
+        raise
     except OSError as error:
-        raise ConnectionError(
-            f"{name} is not in the cache {folder}, and can't be downloaded ({type(error).__name__}): there may be no "
-            f"network. Save {_SERVER}/{address} there, or use the simulated nl.datasets.{instead}() instead."
-        ) from None
+        if chosen:
+            raise OSError(f"{name} can't be saved in {folder}. Give another folder as `cache_dir`.") from error
+        return download(_private_folder().name)
+
+
+@cache
+def _private_folder() -> TemporaryDirectory[str]:
+    """Return a new folder that only this user can open, and that is removed when Python ends."""
+    return TemporaryDirectory(prefix="nichelink-")
 
 
 def _read_r(path: Path) -> Any:

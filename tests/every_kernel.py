@@ -1,0 +1,49 @@
+"""Tiny simulated inputs that between them reach every numba kernel."""
+
+import numpy as np
+from scipy import sparse
+
+import nichelink as nl
+from nichelink._spatial.counts import count_neighbors
+from nichelink._stats.lasso import fit_lasso
+
+
+def numbers(table):
+    return table.select_dtypes("number").to_numpy(float)
+
+
+def results():
+    cells = nl.datasets.simulate_cohort(n_patients=2, n_images=1, n_cells=170)
+    cells.obsm["spatial"] = cells.obsm["spatial"].round() - 50  # Some pairs lie exactly at a radius.
+    nl.pp.gate(cells, {"CD8": 3.5})
+    nl.pp.cell_states(cells, n_combinations=3)
+    nl.pp.tile(cells, size=90, min_cells=10)
+    nl.tl.neighborhoods(cells, "phenotype", radii=[25, 80])
+    nl.tl.compartments(cells, "phenotype")
+    nl.tl.colocalization(cells, "phenotype")
+    nl.tl.rcn(cells, "phenotype", radius=30, max_clusters=3, n_bootstraps=2)
+    found = {
+        "tile": cells.obs["tile"].cat.codes.to_numpy(),
+        "neighborhoods": nl.get.neighborhoods(cells).X,
+        "compartments": numbers(cells.obs),
+        "colocalization": numbers(nl.get.colocalization(cells)),
+        "rcn": numbers(nl.get.rcn_centroids(cells)),
+        "region_features": nl.tl.region_features(cells, "phenotype", families="all", radii=[25]).X,
+        "sample_cells": nl.tl.sample_cells(cells, "phenotype", radii=[25], n_per_image=10).obsm["neighborhoods"],
+    }
+    for correction, labels in (("isotropic", "cell_states"), ("translation", "phenotype"), ("border", "phenotype")):
+        nl.tl.ripley(cells, labels, radii=[15, 25], correction=correction)
+        found[correction] = numbers(nl.get.ripley(cells))
+
+    # A label's number times the lanes of a block is past 16 bits.
+    rng = np.random.default_rng(0)
+    labels = sparse.csr_array(np.arange(2100) == 2099 - np.arange(6)[:, None] % 2)
+    found["many labels"] = count_neighbors(rng.uniform(0, 30, (6, 2)), np.zeros(6, int), 1, labels, np.array([15.0]))
+
+    cohort = nl.datasets.simulate_cohort(n_patients=10, n_images=1, n_cells=20)[:, :2].copy()
+    nl.tl.compare(cohort, "response", method="mixed", adjust_for_batch=False)
+    found["mixed"] = numbers(nl.get.tests(cohort, "compare"))
+
+    columns = rng.normal(size=(4, 20))
+    found["lasso"] = np.concatenate(fit_lasso(columns, columns[0] + rng.normal(size=20), np.arange(20) % 2))
+    return found
