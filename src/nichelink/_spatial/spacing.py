@@ -1,9 +1,9 @@
 """How far apart the cells of each image lie, from a few of them."""
 
-import numba
 import numpy as np
 
 from nichelink._utils.groups import Groups
+from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 _CELLS_PER_BLOCK = 1024
@@ -28,7 +28,7 @@ def nearest_gaps(coordinates: Array, images: Groups, chosen: Array, probes: Arra
     return np.where(bits == _NO_BITS, np.nan, np.sqrt(squared, dtype=np.float64))
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _least_bits(coordinates: Array, rows: Array, offsets: Array, chosen: Array, probes: Array) -> Array:
     """Return the bits of each probe's least squared distance above zero, less one.
 
