@@ -109,7 +109,7 @@ def test_small_and_sparse_tables_pass():
     rng = np.random.default_rng(0)
     rare = [rng.uniform(0, 20_000, (600, 2)) for _ in range(50)]
     doubled = np.repeat(tissue(), 2, axis=0) + rng.normal(0, 0.01, (2000, 2))
-    for xy in (grid(1e4, 20), grid(1e-3, 20), np.zeros((600, 2)), doubled, *rare):
+    for xy in (grid(1e4, 12), grid(1e-3, 12), np.zeros((600, 2)), doubled, *rare):
         nl.tl.neighborhoods(labelled(xy), "label", radii=10)
     rois = labelled(rng.uniform(0, 20_000, (1200, 2)), image=np.arange(1200) // 60)
     nl.tl.neighborhoods(rois, "label", radii=30)

@@ -37,6 +37,17 @@ def test_compartments_explain_away_shared_territory(cohort):
     assert abs(nl.get.mean_enrichment(cohort, compartment="stroma").loc["Fibroblast", "Fibroblast"]) < 0.05
 
 
+def test_labels_that_are_whole_parents_are_dealt_over_the_image():
+    cells = nl.datasets.simulate_cohort(n_patients=4)
+    nl.tl.colocalization(cells, "phenotype", parents={"tumour": ["Tumor"], "follicle": ["B"]})
+    nl.tl.colocalization(cells, "phenotype", parents=None, key_added="one")
+    within, whole = (nl.get.colocalization(cells, key) for key in ("colocalization", "one"))
+    fixed = within["center"].isin(["Tumor", "B"]) & within["neighbor"].isin(["Tumor", "B"])
+    assert within.loc[fixed, "z"].notna().any()
+    assert within[fixed].equals(whole[fixed])
+    assert not np.allclose(within.loc[~fixed, "expected"], whole.loc[~fixed, "expected"], equal_nan=True)
+
+
 def test_moments_within_parents_equal_full_enumeration():
     xy = np.random.default_rng(0).random((9, 2))
     first, second = np.array([0, 0, 1, 1]), np.array([2, 2, 3, 3, -1])

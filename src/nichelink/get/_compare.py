@@ -35,7 +35,8 @@ def tests(data: Data, key: str, *, by_radius: bool = False, table_key: str | Non
 
     Examples
     --------
-    >>> "CD8 T" in nl.get.tests(tiles, "compare")["feature"][0]
+    >>> hits = nl.get.tests(tiles, "compare").query("padj < 0.05")
+    >>> bool(hits["feature"].str.startswith("CD8 T → Tumor").any())
     True
     """
     record = read(data, table_key, key, TestsRecord)

@@ -144,8 +144,14 @@ def _parents_of_cells(cohort: Cohort, labeling: Labeling, parents: Parents) -> d
 def _moments(sums: RegionSums, parents: Parents, for_squidpy: bool) -> list[Array]:
     """Return the pairs, their mean and their variance, and for squidpy those two again without parents."""
     chance = Chance(sums, Dealing(len(parents.names)))
-    moments = [sums.pairs, chance.expected_pairs * sums.enough, chance.pair_variance(parents.of_label) * sums.enough]
-    if for_squidpy:
+    moments = [chance.expected_pairs, chance.pair_variance(parents.of_label)]
+    is_alone = np.bincount(parents.of_label)[parents.of_label] == 1
+    as_one_set = moments
+    if len(parents.names) > 1 and (for_squidpy or is_alone.any()):
         chance = Chance(replace(sums, per_cell={}), Dealing())
-        moments += [chance.expected_pairs, chance.pair_variance(np.zeros_like(parents.of_label))]
-    return [values[..., 0] for values in moments]
+        as_one_set = [chance.expected_pairs, chance.pair_variance(np.zeros_like(parents.of_label))]
+
+    # Dealing within parents moves no label that is a whole parent, so pairs of those are dealt over the image.
+    is_fixed = np.outer(is_alone, is_alone)[..., None]
+    moments = [np.where(is_fixed, *nulls) * sums.enough for nulls in zip(as_one_set, moments, strict=True)]
+    return [values[..., 0] for values in (sums.pairs, *moments, *(as_one_set if for_squidpy else ()))]
