@@ -80,7 +80,8 @@ class CompareRecord(TestsRecord):
 class SurvivalParams(SelectionParams):
     """The arguments of `tl.survival`."""
 
-    time_key: str
+    time_key: list[str] | str
+    """A column of durations, or the columns of the first and the last date."""
     event_key: str
     method: str
     adjust_for_batch: bool

@@ -1,57 +1,35 @@
 """Open a table as people save it, and find its header."""
 
-import bz2
 import csv
-import gzip
 import io
-import lzma
 import os
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import date
-from itertools import chain, islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 from bs4 import UnicodeDammit
-from python_calamine import CalamineError, CalamineWorkbook
 
-from nichelink._tables.values import decimal_mark
+from nichelink._tables.decimals import decimal_mark
+from nichelink._tables.files import first_bytes, naming, open_bytes, require_modest_expansion, uncompressed
+from nichelink._tables.headers import TITLE_ROWS, Header, Rows, count_rows_of_units, find_header
+from nichelink._tables.workbooks import StoredFraction, read_workbook
 from nichelink._utils.checks import listing, require_key, warn
 from nichelink._utils.missing import MISSING
 from nichelink._utils.names import loose
 
-Rows = Sequence[Sequence[str]]
-
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_PARQUET = (".parquet", ".pq")
-_SUFFIXES = (".csv", ".tsv", ".txt", *_PARQUET, *WORKBOOKS)
+_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".pq", *WORKBOOKS)
+# A file's first bytes tell its format, since instruments and people name text files .xls.
+_STARTS_OF_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_START_OF_PARQUET = b"PAR1\x15"
 _SAMPLE_ROWS = 300
-_TITLE_ROWS = 30
 _HEAD_BYTES = 2**22
-
-
-def _open_zip(path: Path) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
-        members = [name for name in archive.namelist() if not name.startswith("__MACOSX") and not name.endswith("/")]
-        if len(members) != 1:
-            raise OSError(f"it holds {len(members)} files instead of one, so unzip it and pass the folder")
-        return archive.open(members[0])
-
-
-_OPENERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zip": _open_zip,
-    ".zst": pa.input_stream,
-}
+_LEAST_BYTES_PER_ROW = 16
 
 
 class Source(NamedTuple):
@@ -63,12 +41,7 @@ class Source(NamedTuple):
     batches: Callable[[list[int]], Iterable[list[pa.Array]]]
     """Yields the columns at the given positions, a run of rows at a time."""
     decimal: str | None = "."
-    """The decimal mark, or None where each column must show its own."""
-
-
-def uncompressed(path: Path) -> Path:
-    """Return a path without its compression suffix."""
-    return path.with_suffix("") if path.suffix.lower() in _OPENERS else path
+    """The decimal mark, or None where the first rows leave it in doubt."""
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -82,28 +55,6 @@ def files_in(folder: Path) -> list[Path]:
     ]
 
 
-@contextmanager
-def naming(name: object) -> Iterator[None]:
-    """Report a damaged file by name."""
-    try:
-        yield
-    except (FileNotFoundError, PermissionError):
-        raise
-    except (
-        OSError,
-        EOFError,
-        zlib.error,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        csv.Error,
-        pa.ArrowException,
-        CalamineError,
-    ) as error:
-        raise ValueError(
-            f"{name} can't be read, and may be truncated or damaged: {str(error)[:300]}. Export it again."
-        ) from None
-
-
 def open_source(
     source: "str | os.PathLike[str] | pd.DataFrame", expected: Iterable[str], sheet: str | int | None = None
 ) -> Source:
@@ -111,110 +62,152 @@ def open_source(
     if isinstance(source, pd.DataFrame):
         return _from_frame(source)
     path, wanted = Path(source), set(map(loose, expected))
-    suffix = uncompressed(path).suffix.lower()
-    with naming(path.name), _open(path) as file:
-        if suffix in _PARQUET:
-            return _from_parquet(pa.BufferReader(file.read()) if path != uncompressed(path) else path)
-        if suffix not in WORKBOOKS:
-            return _from_text(path, file.read(_HEAD_BYTES), wanted)
-    sheets = read_sheets(path)
+    head = first_bytes(path, _HEAD_BYTES)
+    with naming(path.name):
+        if head.startswith(_START_OF_PARQUET):
+            return _from_parquet(path)
+        if not head.startswith(_STARTS_OF_WORKBOOKS):
+            return _from_text(path, head, wanted)
+    sheets = read_workbook(path)
     if sheet is not None:
         name = list(sheets)[sheet] if isinstance(sheet, int) else sheet
         require_key(name, sheets, f"the sheets of {path.name}")
         sheets = {name: sheets[name]}
-    fitting = [name for name, rows in sheets.items() if _find_header(rows, wanted)[0]] or list(sheets)[:1]
+    fitting = [name for name, rows in sheets.items() if find_header(rows, wanted).n_wanted] or list(sheets)[:1]
     if len(fitting) > 1:
         warn(f"{path.name} has such tables in the sheets {listing(fitting)}, and only the first is read.")
     return from_rows(sheets[fitting[0]], wanted)
 
 
-def _open(path: Path) -> IO[bytes]:
-    return _OPENERS.get(path.suffix.lower(), lambda path: path.open("rb"))(path)
-
-
-def read_sheets(path: Path) -> dict[str, Rows]:
-    """Read each sheet of a workbook as rows of text."""
-
-    def text(value: object) -> str:
-        if isinstance(value, float):
-            return f"{value:.17g}" if value.is_integer() else repr(value)
-        return value.isoformat() if isinstance(value, date) else str(value).strip()
-
-    def rows_of(sheet: Any) -> Rows:
-        rows = [list(map(text, row)) for row in sheet.to_python()]
-        # A cell merged down several rows, such as a patient's outcome beside their images, belongs to each of them.
-        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-            first, column = top - sheet.start[0], left - sheet.start[1]
-            for row in rows[first + 1 : first + 1 + bottom - top] if first >= 0 and 0 <= column < len(rows[0]) else ():
-                row[column] = rows[first][column]
-        return rows
-
-    with naming(path.name), _open(path) as file:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
-        sheets = (
-            book.get_sheet_by_name(name, load_merged_cells=".ods" not in path.name.lower()) for name in book.sheet_names
-        )
-        return {sheet.name: rows_of(sheet) if sheet.start else [] for sheet in sheets}
-
-
-def _find_header(rows: Rows, wanted: set[str]) -> tuple[int, int, int]:
-    """Return how many wanted names the header has, its number of names, and its position below any title."""
-    widths = [sum(bool(cell.strip()) for cell in row) for row in rows[:_TITLE_ROWS]] or [0]
-    wide = [i for i, width in enumerate(widths) if width and 2 * width >= max(widths)]
-    scores = [(len(wanted.intersection(map(loose, rows[i]))), widths[i], -i) for i in wide]
-    n_wanted, width, first = max(scores, default=(0, 0, 0))
-    return n_wanted, width, -first
+def read_sheets(path: Path, expected: Iterable[str]) -> dict[str, Rows]:
+    """Read a workbook's sheets as rows of text, for layouts that are no plain table. A text file is one sheet."""
+    head = first_bytes(path, _HEAD_BYTES)
+    if head.startswith(_STARTS_OF_WORKBOOKS):
+        return read_workbook(path)
+    if head.startswith(_START_OF_PARQUET):
+        return {}
+    with open_bytes(path) as file:
+        text, _ = _decode(file.read())
+        separator, _ = _find_separator(text[:_HEAD_BYTES], set(map(loose, expected)))
+        rows = [[cell.strip() for cell in row] for row in _parse(text, separator)]
+    width = max(map(len, rows), default=0)
+    return {path.name: [row + [""] * (width - len(row)) for row in rows]}
 
 
 def from_rows(rows: Rows, wanted: set[str]) -> Source:
     """Make a table of a sheet's rows."""
-    first = _find_header(rows, wanted)[2]
+    first = find_header(rows, wanted).row
     body = rows[first + 1 :]
+    body = body[count_rows_of_units(body[:_SAMPLE_ROWS]) :]
+    sample = body[:_SAMPLE_ROWS]
 
     def batches(columns: list[int]) -> Iterable[list[pa.Array]]:
         return [[pa.array([row[i] or None for row in body], pa.string()) for i in columns]]
 
-    return Source(list(rows[first]) if rows else [], body[:_SAMPLE_ROWS], batches, None)
+    # Where fractions are stored as numbers, a comma is in a cell that the spreadsheet itself took for text.
+    stores_fractions = any(StoredFraction in map(type, row) for row in body)
+    return Source(list(rows[first]) if rows else [], sample, batches, "." if stores_fractions else decimal_mark(sample))
+
+
+def _decode(content: bytes) -> tuple[str, str | None]:
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
+    return decoded.unicode_markup or "", decoded.original_encoding
+
+
+def _parse(text: str, separator: str) -> Any:
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+
+
+def _find_separator(text: str, wanted: set[str]) -> tuple[str, Header]:
+    def header_with(separator: str) -> Header:
+        try:
+            return find_header(list(islice(_parse(text, separator), TITLE_ROWS)), wanted)
+        except csv.Error:  # With the wrong separator, a wide row is one overlong value.
+            return Header(0, 0, 0)
+
+    found = {separator: header_with(separator) for separator in ",\t;|"}
+    # R's write.table separates by spaces. They are the last resort, since names have them too.
+    if not any(header.n_wanted for header in found.values()):
+        spaced = header_with(" ")
+        if spaced.n_wanted and (text.startswith('"') or all(header.width <= 1 for header in found.values())):
+            return " ", spaced
+    return max(found.items(), key=lambda each: (each[1].n_wanted, each[1].width))
+
+
+def _fit_header(header: list[str], rows: Rows, *, may_have_row_names: bool) -> list[str]:
+    """Give the header as many names as every row has values, where the difference is only an unnamed column."""
+    widths = {len(row) for row in rows}
+    if len(widths) != 1:
+        return header
+    (width,) = widths
+    if width <= len(header):
+        return header if any(map(str.strip, header[width:])) else header[:width]
+    if not any(cell.strip() for row in rows for cell in row[len(header) :]):
+        return header + [""] * (width - len(header))
+    has_row_names = may_have_row_names and width == len(header) + 1 and len({row[0] for row in rows}) == len(rows)
+    return ["", *header] if has_row_names else header
 
 
 def _from_text(path: Path, head: bytes, wanted: set[str]) -> Source:
+    is_cut = len(head) == _HEAD_BYTES
     # The cut must not fall inside a character.
-    whole = head if len(head) < _HEAD_BYTES else head.rstrip(bytes(range(128, 256)))
-    decoded = UnicodeDammit(whole, user_encodings=["utf-8", "cp1252"])
-    text = decoded.unicode_markup or ""
+    text, encoding = _decode(head.rstrip(bytes(range(128, 256))) if is_cut else head)
+    separator, found = _find_separator(text, wanted)
+    reader = _parse(text, separator)
+    header: list[str] = next(islice(reader, found.row, None), [])
 
-    def parse(separator: str) -> Any:
-        return csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+    rows, lines_read = [], [reader.line_num]
+    for row in islice(reader, _SAMPLE_ROWS):
+        if any(map(str.strip, row)):
+            rows.append(row)
+            lines_read.append(reader.line_num)
+    n_rows_of_units = count_rows_of_units(rows)
+    n_lines = lines_read[n_rows_of_units]
+    rows = rows[n_rows_of_units:]
 
-    found = {separator: _find_header(list(islice(parse(separator), _TITLE_ROWS)), wanted) for separator in ",\t;|"}
-    separator = max(found, key=lambda each: found[each][:2])
-    reader = parse(separator)
-    header: list[str] = next(islice(reader, found[separator][2], None), [])
-    n_lines, encoding = reader.line_num, decoded.original_encoding
-    rows = list(islice(reader, _SAMPLE_ROWS))
-    sample, has_rows = [row for row in rows if len(row) == len(header)], any(rows)
+    # Without R's quotes, one comma too many in each row is more likely a decimal comma than a row name.
+    may_have_row_names = separator != "," or text.startswith('"')
+    header = _fit_header(header, rows[:-1] if is_cut else rows, may_have_row_names=may_have_row_names)
+    sample, has_rows = [row for row in rows if len(row) == len(header)], bool(rows)
 
-    def skip_if_blank(row: Any) -> str:
-        return "error" if row.text.strip(f" \t\x1a{separator}") else "skip"
-
-    def batches(columns: list[int]) -> Iterator[list[pa.Array]]:
+    def batches(columns: list[int]) -> Iterable[list[pa.Array]]:
         if not has_rows:
-            return
+            return []
         names = [str(i) for i in range(len(header))]
         read = pyarrow.csv.ReadOptions(column_names=names, skip_rows=n_lines, encoding=encoding, block_size=2**24)
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank
-        )
-        as_text = pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            include_columns=[names[i] for i in columns],
-            null_values=MISSING,
-            strings_can_be_null=True,
-        )
-        with naming(path.name), _open(path) as file, pyarrow.csv.open_csv(file, read, parsing, as_text) as stream:
-            yield from (batch.columns for batch in stream)
+        return _stream_text(path, read, separator, [names[i] for i in columns])
 
-    return Source([name.strip() for name in header], sample, batches, decimal_mark(chain.from_iterable(sample)))
+    return Source([name.strip() for name in header], sample, batches, decimal_mark(sample))
+
+
+def _stream_text(path: Path, read: Any, separator: str, names: list[str]) -> Iterator[list[pa.Array]]:
+    uneven = []
+
+    def skip_if_blank(row: Any) -> str:
+        if not row.text.strip(f" \t\x1a{separator}"):
+            return "skip"
+        uneven.append(row)
+        return "error"
+
+    parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank)
+    as_text = pyarrow.csv.ConvertOptions(
+        column_types=dict.fromkeys(names, pa.string()),
+        include_columns=names,
+        null_values=MISSING,
+        strings_can_be_null=True,
+    )
+    with open_bytes(path) as file:
+        try:
+            with pyarrow.csv.open_csv(file, read, parsing, as_text) as stream:
+                yield from (batch.columns for batch in stream)
+        except pa.ArrowInvalid:
+            if not uneven:
+                raise
+            row = uneven[0]
+            raise ValueError(
+                f"{path.name} has {row.expected_columns} columns, but {row.actual_columns} in the row "
+                f"{row.text[:80]!r}. Correct or remove that row or, if the file is truncated, export it again."
+            ) from None
 
 
 def _plain(column: pa.Array) -> pa.Array:
@@ -230,8 +223,10 @@ def _sample(columns: Iterable[pa.Array]) -> Rows:
     )
 
 
-def _from_parquet(file: Any) -> Source:
-    parquet = pyarrow.parquet.ParquetFile(file)
+def _from_parquet(path: Path) -> Source:
+    with open_bytes(path) as file:
+        parquet = pyarrow.parquet.ParquetFile(path if path == uncompressed(path) else pa.BufferReader(file.read()))
+    require_modest_expansion(path.name, path.stat().st_size, parquet.metadata.num_rows * _LEAST_BYTES_PER_ROW)
     header = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level")]
 
     def batches(columns: list[int], size: int = 2**18) -> Iterator[list[pa.Array]]:

@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nichelink._tables.sources import Source, naming
+from nichelink._tables.files import naming
+from nichelink._tables.sources import Source
 from nichelink._tables.values import BadValueError, Kind, convert, join
 from nichelink._utils.missing import MISSING
 from nichelink._utils.names import loose

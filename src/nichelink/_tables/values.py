@@ -1,7 +1,8 @@
 """Turn a column of text into numbers, calls or labels."""
 
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nichelink._tables.decimals import GROUPED, are_lists
 from nichelink._utils.checks import listing, warn
 from nichelink._utils.missing import MISSING
 from nichelink._utils.types import Array
@@ -18,8 +20,9 @@ Kind = Literal["float32", "float64", "call", "text", "auto"]
 
 YES, NO = ["true", "yes", "positive", "pos", "+"], ["false", "no", "negative", "neg", "-"]
 
-_DECIMAL = re.compile(r"-?[\d.,]*\d([.,])\d+(?:e[-+]?\d+)?\s*%?", re.IGNORECASE)
-_GROUPED = r"^-?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[{1}]\d*)?$"
+_PROBED_VALUES = 100
+_NEVER_IN_A_NUMBER = r"(?i)[b-dghj-mo-su-xz_:/]|\d-"  # The other letters spell 1e5, NaN and infinity.
+_PLAIN_NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?"
 
 
 class BadValueError(ValueError):
@@ -30,27 +33,11 @@ class NotANumberError(BadValueError):
     """Text where a number belongs."""
 
 
-def decimal_mark(values: Iterable[str]) -> str | None:
-    """Tell from some of a file's values whether it writes 0.5 or 0,5. None means that only 1,234 was seen."""
-    votes, unclear = {".": 0, ",": 0}, set()
-    for value in values:
-        if max(votes.values()) >= 200:
-            break
-        if match := _DECIMAL.fullmatch(value.strip()):
-            if re.match(_GROUPED.format(match[1], "?"), value.strip()):
-                unclear.add(match[1])
-            else:
-                votes[match[1]] += 1
-    if votes["."] == votes[","] == 0 and unclear == {","}:
-        return None
-    return "," if votes[","] > votes["."] else "."
-
-
 def warn_if_nearly_numbers(values: Any, name: str) -> None:
     """Tell the user when a few words have made a column of numbers text."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         levels = values.dtype.categories
-        words = levels[~levels.str.fullmatch(r"[-+\d.,eE]+")]
+        words = levels[~levels.str.fullmatch(_PLAIN_NUMBER)]
         # A few codes, such as the stages 2, 3 and 4a, are rightly text.
         if 0 < 8 * len(words) <= len(levels):
             warn(f"{name!r} is read as text, because of {listing(words)}. If it holds numbers, correct those.")
@@ -64,32 +51,48 @@ def _tidy(column: pa.Array) -> pa.Array:
 def _numbers(column: pa.Array, dtype: str, decimal: str | None) -> pa.Array:
     if not pa.types.is_string(column.type):
         return column.cast(dtype, safe=False)
-    if decimal != ",":
+    if decimal == ".":
         try:
             return column.cast(dtype)
         except pa.ArrowInvalid:
             pass  # Some value needs the slower cleaning below.
     text = _tidy(column)
     clean = pc.replace_substring(pc.replace_substring_regex(pc.utf8_normalize(text, "NFKC"), " *%$", ""), "−", "-")
-    if decimal is None:
-        unclear = pc.match_substring_regex(clean, _GROUPED.format(",", "?"))
-        if pc.any(pc.and_not(pc.match_substring_regex(clean, r"^-?\d+,\d+$"), unclear)).as_py():
-            clean = pc.replace_substring(clean, ",", ".")
-        elif pc.any(unclear).as_py():
-            raise BadValueError(
-                f"the comma in {text.filter(unclear)[0].as_py()!r} could mark decimals or thousands. "
-                "Save the file with decimal points and no thousands separator"
-            )
-    else:
-        separators = " '" + ("," if decimal == "." else ".")
-        grouped = pc.match_substring_regex(clean, _GROUPED.format(separators, decimal))
-        clean = pc.if_else(grouped, pc.replace_substring_regex(clean, f"[{separators}]", ""), clean)
-        clean = pc.replace_substring(clean, decimal, ".")
+    mark = decimal or _own_mark(clean)
+    separators = " '" + ("," if mark == "." else ".")
+    grouped = pc.match_substring_regex(clean, GROUPED.format(separators, mark))
+    clean = pc.if_else(grouped, pc.replace_substring_regex(clean, f"[{separators}]", ""), clean)
+    clean = pc.replace_substring(clean, mark, ".")
     try:
         return clean.cast(dtype)
     except pa.ArrowInvalid:
         bad = pd.to_numeric(clean.to_pandas(), errors="coerce").isna().to_numpy() & clean.is_valid().to_numpy(False)
         raise NotANumberError(f"{text[int(bad.argmax())].as_py()!r} is not a number. Correct it") from None
+
+
+def _own_mark(column: pa.Array) -> str:
+    """Return the decimal mark that a column shows, in a file whose first rows show none."""
+    unclear = pc.match_substring_regex(column, r"^-?[1-9]\d{0,2}[.,]\d{3}$")
+    for mark in ",.":
+        if pc.any(pc.and_not(pc.match_substring_regex(column, rf"^-?\d+[{mark}]\d+$"), unclear)).as_py():
+            return mark
+    if pc.any(unclear).as_py() and not pc.any(pc.match_substring_regex(column, r"\pL")).as_py():
+        value = column.filter(unclear)[0].as_py()
+        raise BadValueError(
+            f"the {'comma' if ',' in value else 'point'} in {value!r} could mark decimals or thousands. "
+            "Save the file with decimal points and no thousands separator"
+        )
+    return "."
+
+
+def _measurements(column: pa.Array, dtype: str, decimal: str | None) -> pa.Array:
+    """Read a column that must hold numbers. Its commas can't be lists, even if the other columns have points."""
+    try:
+        return _numbers(column, dtype, decimal)
+    except NotANumberError:
+        if pc.any(pc.match_substring(column, ".")).as_py():
+            raise
+        return _numbers(column, dtype, None)
 
 
 def _calls(column: pa.Array, decimal: str | None) -> pa.Array:
@@ -108,16 +111,28 @@ def _auto(column: pa.Array, decimal: str | None) -> pa.Array:
     if not pa.types.is_string(column.type):
         numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
         return column if numeric or column.type == pa.bool_() else convert(column, "text", decimal)
-    # 007 and 1E5 are ids, and so is a number too long for a float.
-    if not pc.any(pc.match_substring_regex(column, r"^\s*(0\d+|\d+[eE]\d+|\d{16,})\s*$")).as_py():
+    # Failing to parse is slow, so the first values decide whether the whole column is tried.
+    first = _tidy((column.drop_null() if column.null_count else column)[:_PROBED_VALUES])
+    could_be_numbers = not pc.any(pc.match_substring_regex(first, _NEVER_IN_A_NUMBER)).as_py()
+    if could_be_numbers and not _are_codes(column, first, decimal):
         try:
             return _numbers(column, "float64", decimal)
         except NotANumberError:
             pass
-    words = pc.utf8_lower(_tidy(column))
-    if set(words.unique().to_pylist()) <= {"true", "false", None}:
-        return pc.equal(words, "true")
+    if _are_true_or_false(first) and _are_true_or_false(column):
+        return pc.equal(pc.utf8_lower(_tidy(column)), "true")
     return convert(column, "text", decimal)
+
+
+def _are_codes(column: pa.Array, first: pa.Array, decimal: str | None) -> bool:
+    """Tell whether values only look like numbers: the list 9,10, the ids 007 and 1E5, or one too long for a float."""
+    if decimal != "." and are_lists(first.drop_null().to_pylist()):
+        return True
+    return bool(pc.any(pc.match_substring_regex(column, r"^\s*(0\d+|\d+[eE]\d+|\d{16,})\s*$")).as_py())
+
+
+def _are_true_or_false(column: pa.Array) -> bool:
+    return set(pc.utf8_lower(_tidy(column.unique())).to_pylist()) <= {"true", "false", None}
 
 
 def convert(column: pa.Array, kind: Kind, decimal: str | None) -> pa.Array:
@@ -125,11 +140,15 @@ def convert(column: pa.Array, kind: Kind, decimal: str | None) -> pa.Array:
     if kind == "text":
         encoded = column.cast(pa.string()).dictionary_encode()
         # A pasted label may have a no-break space, and look just like the typed one.
-        tidy = _tidy(pc.replace_substring(encoded.dictionary, "\N{NO-BREAK SPACE}", " ")).dictionary_encode()
+        labels = pc.replace_substring(encoded.dictionary, "\N{NO-BREAK SPACE}", " ")
+        if not pc.all(pc.string_is_ascii(labels), min_count=0).as_py():
+            # So may one whose accents are characters of their own, as macOS writes them.
+            labels = pa.array([unicodedata.normalize("NFC", label) for label in labels.to_pylist()], pa.string())
+        tidy = _tidy(labels).dictionary_encode()
         return pa.DictionaryArray.from_arrays(tidy.indices.take(encoded.indices), tidy.dictionary)
     if kind == "call":
         return _calls(column, decimal)
-    return _auto(column, decimal) if kind == "auto" else _numbers(column, kind, decimal)
+    return _auto(column, decimal) if kind == "auto" else _measurements(column, kind, decimal)
 
 
 def join(batches: Sequence[pa.Array], kind: Kind) -> "Array | pd.api.extensions.ExtensionArray":

@@ -5,8 +5,22 @@ import pandas as pd
 
 from nichelink._utils.types import Array
 
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "#DIV/0!"]
-"""What a gap becomes in a spreadsheet, in R, or after ``astype(str)``."""
+_FROM_PROGRAMS = ["", "NA", "NaN", "NULL", "<NA>"]
+_FROM_SPREADSHEETS = ["#N/A", "#NV", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
+_TYPED = ["N/A", "N.A.", "Not Available", "Not available", "Not Reported", "Not reported"]
+_FROM_TCGA = [
+    "[Not Available]",
+    "[Not Applicable]",
+    "[Not Evaluated]",
+    "[Unknown]",
+    "[Pending]",
+    "[Discrepancy]",
+    "'--",
+]
+_WORDS = [*_FROM_PROGRAMS, *_FROM_SPREADSHEETS, *_TYPED, *_FROM_TCGA]
+
+MISSING = sorted({spelling for word in _WORDS for spelling in (word, word.lower(), word.upper())})
+"""What stands for a gap. A plain "Unknown" does not, since it may be a cell type, nor does "Na", a channel."""
 
 _MISSING_IDS = {word.casefold() for word in [*MISSING, "None"]}
 

@@ -1,7 +1,9 @@
-"""GeoMx DSP workbooks."""
+"""GeoMx DSP exports."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -10,45 +12,48 @@ from anndata import AnnData
 from nichelink._data.feature_sources import SCALE_COLUMN, scale_column
 from nichelink._results.design import STUDY_KEY, reader_record
 from nichelink._results.frames import as_categorical, safe_name
-from nichelink._tables.names import Paths, name_files, tidy_names
-from nichelink._tables.sources import Rows, from_rows, read_sheets
+from nichelink._tables.headers import Rows
+from nichelink._tables.names import Paths, name_files
+from nichelink._tables.sources import open_source, read_sheets
 from nichelink._tables.table import Table
-from nichelink._tables.values import Kind
-from nichelink._utils.checks import listing, require_positive
+from nichelink._utils.checks import as_list_or_none, listing, require_choice, require_positive
 from nichelink._utils.groups import group_means
 from nichelink._utils.names import loose, unique_names
 from nichelink._utils.types import Array
+from nichelink.io._geomx_layouts import ROI_TITLES, SHEETS, TITLES, Export, Probes, from_plain_table, from_sheets
+from nichelink.io._geomx_scale import Scale, scale_of
 
-_ROI_COLUMNS = {
-    "name": ("SegmentDisplayName", "Custom Segment Name"),
-    "image": ("ScanLabel", "Scan Name", "SlideName"),
-    "roi": ("ROILabel", "ROI Name"),
-    "segment": ("SegmentLabel", "Segment (Name/ Label)", "Segment Name"),
-}
-_ROI_NUMBERS = {
-    "area": ("AOISurfaceArea", "Surface area", "Area"),
-    "nuclei": ("AOINucleiCount", "Nuclei count", "Nuclei"),
-    "x": ("ROICoordinateX", "ROI X Coordinate"),
-    "y": ("ROICoordinateY", "ROI Y Coordinate"),
-}
-_TARGET = ("TargetName", "Target name (display name)", "ProbeName (display name)")
+_NEGATIVE_PROBES = "negative_probes"
 
 
-def read_geomx(path: Paths, *, microns_per_pixel: float | None = None) -> AnnData:
-    """Read a GeoMx DSP export: one transposed sheet, or a ``SegmentProperties`` sheet beside a count matrix.
+def read_geomx(
+    path: Paths,
+    *,
+    microns_per_pixel: float | None = None,
+    targets: Sequence[str] | None = None,
+    scale: Scale | None = None,
+) -> AnnData:
+    """Read a GeoMx DSP export, as a workbook or as text, or a plain table with a row per ROI.
+
+    See :doc:`/formats` for the layouts, and for how counts are told from normalised values.
 
     Parameters
     ----------
     path
-        A workbook, a list of workbooks or a folder.
+        A file, a list of files or a folder.
     microns_per_pixel
         The scan's pixel size. Without it, the ROIs' coordinates stay in pixels, and their unit undeclared.
+    targets
+        The columns of a plain table that hold targets. By default, its longest run of columns of numbers.
+    scale
+        ``"counts"``, ``"normalised"`` or ``"log2 normalised"``. By default, it is judged from the values.
 
     Returns
     -------
     A region table with a row per segment. ``obs`` has ``image`` (the scan), ``roi``, ``segment``, ``area``, ``nuclei``
     and your annotations. ``var["class"]`` is ``target``, ``igg``, ``housekeeper``, ``negative`` or ``spike_in``,
-    and ``var["is_control"]`` marks all but the first. Probes of one target are joined by their geometric mean.
+    and ``var["is_control"]`` marks all but the first. Probes of one target are joined by their geometric mean,
+    and ``obsm["negative_probes"]`` keeps each of the negative ones. ``obs["nichelink_scale"]`` gives the scale.
 
     Examples
     --------
@@ -60,113 +65,111 @@ def read_geomx(path: Paths, *, microns_per_pixel: float | None = None) -> AnnDat
     """
     if microns_per_pixel is not None:
         require_positive("microns_per_pixel", microns_per_pixel)
-    books = {name: _read_workbook(name, file) for name, (file, _) in name_files(path).items()}
-    if not books:
-        raise ValueError(f"No workbook was found in {path}.")
-    first_name, (_, var, _) = next(iter(books.items()))
-    for name, (_, other, _) in books.items():
-        if len(differing := var.index.symmetric_difference(other.index)):
-            raise ValueError(
-                f"The panels differ between {first_name} and {name}, in {listing(differing)}. Read each on its own."
-            )
-    obs = pd.concat([obs for obs, _, _ in books.values()])
-    obs.index = pd.Index(unique_names(obs.index))
-    text = [name for name, dtype in obs.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
-    obs = obs.assign(**{name: as_categorical(obs[name]) for name in text})
-    obs[SCALE_COLUMN] = scale_column("counts", len(obs))
-    regions = AnnData(
-        np.vstack([counts[:, other.index.get_indexer(var.index)] for _, other, counts in books.values()]),
-        obs=obs,
-        var=var,
-    )
-    if {"x", "y"} <= set(obs):
-        regions.obsm["spatial"] = obs[["x", "y"]].to_numpy(np.float64) * (microns_per_pixel or 1)
-        regions.obs = obs.drop(columns=["x", "y"])
+    if scale is not None:
+        require_choice("scale", scale, get_args(Scale))
+    exports = _read_exports(path, as_list_or_none(targets))
+    if not exports:
+        raise ValueError(f"No table was found in {path}.")
+    regions = _join({name: _as_regions(export, name, scale) for name, export in exports.items()})
+    if {"x", "y"} <= set(regions.obs):
+        regions.obsm["spatial"] = regions.obs[["x", "y"]].to_numpy(np.float64) * (microns_per_pixel or 1)
+        regions.obs = regions.obs.drop(columns=["x", "y"])
     if microns_per_pixel is not None:
         regions.uns[STUDY_KEY] = reader_record()
     return regions
 
 
-def _read_workbook(name: str, path: Path) -> tuple[pd.DataFrame, pd.DataFrame, Array]:
-    sheets = {loose(title): rows for title, rows in read_sheets(path).items()}
-    matrix = sheets.get("targetcountmatrix") or sheets.get("bioprobecountmatrix")
-    if matrix and "segmentproperties" in sheets:
-        obs = _rois(sheets["segmentproperties"], name)
-        counts = _table(matrix, _TARGET, name)
-        if missing := [roi for roi in obs.index if roi not in counts.header]:
+def _read_exports(path: Paths, targets: list[str] | None) -> dict[str, Export]:
+    books: dict[object, tuple[str, Path, dict[str, Rows]]] = {}
+    for name, (file, _) in name_files(path).items():
+        sheets = read_sheets(file, TITLES)
+        stem = loose(file.name.partition(".")[0])
+        title = next((title for title in SHEETS if title in stem), None)
+        if title and len(sheets) == 1:
+            # Sheets that were saved one by one, under their titles, are one workbook again.
+            book = books.setdefault((file.parent, stem.replace(title, "")), (name, file, {}))
+            book[2].setdefault(title, *sheets.values())
+        else:
+            books[file] = (name, file, sheets)
+
+    exports = {}
+    for name, file, sheets in books.values():
+        export = from_sheets(sheets, name)
+        if export is not None and targets is not None:
+            raise ValueError(f"{name} names its own targets. Leave `targets` out, and select them afterwards.")
+        exports[name] = export or from_plain_table(
+            Table(open_source(file, [*ROI_TITLES, *(targets or ())]), name), targets
+        )
+    return exports
+
+
+def _classes(probes: Probes) -> Array:
+    code_classes = map(loose, probes.var.get("code_class", [""] * len(probes.var)))
+    return np.array(list(map(_target_class, map(str, probes.var.index), code_classes)))
+
+
+def _as_regions(export: Export, name: str, scale: Scale | None) -> AnnData:
+    var, values = export.probes
+    is_incomplete = var.index.isna() | ~np.isfinite(values).all(axis=1)
+    if is_incomplete.any():
+        raise ValueError(
+            f"{name} lacks a value or a name for the targets {listing(var.index[is_incomplete])}. Complete or remove "
+            "them or, if the file is truncated, export it again."
+        )
+    classes = _classes(export.probes)
+    scale = scale or scale_of(values, classes, export.obs, is_plain=export.is_plain)
+    is_log2 = scale == "log2 normalised"
+
+    var = var.assign(**{"class": pd.Categorical(classes)}, is_control=classes != "target")
+    # Normalised counts are as skewed as raw ones, so the tests take the logarithm of both.
+    var = var[~var.index.duplicated()].assign(is_count=not is_log2, is_log2=is_log2)
+    obs = export.obs.set_axis(unique_names(export.obs.index))
+    obs[SCALE_COLUMN] = scale_column(scale, len(obs))
+    regions = AnnData(_joined_by_target(export.probes, is_log2=is_log2).T, obs=obs, var=var)
+
+    single = export.single_probes
+    is_negative = _classes(single) == "negative"
+    if not single.var.index[is_negative].is_unique:
+        names = unique_names(map(safe_name, single.var.index[is_negative]))
+        regions.obsm[_NEGATIVE_PROBES] = pd.DataFrame(single.values[is_negative].T, regions.obs_names, names)
+    return regions
+
+
+def _joined_by_target(probes: Probes, *, is_log2: bool) -> Array:
+    codes, names = pd.factorize(probes.var.index)
+    if len(names) == len(codes):
+        return probes.values
+    means = group_means(probes.values, codes, len(names))
+    if is_log2:
+        return means
+    # As in the GeoMx software, a zero counts as one in a geometric mean.
+    logs = np.log(np.where(probes.values > 0, probes.values, 1))
+    return np.where(np.bincount(codes)[:, None] == 1, means, np.exp(group_means(logs, codes, len(names))))
+
+
+def _join(tables: dict[str, AnnData]) -> AnnData:
+    first_name, first = next(iter(tables.items()))
+    for name, other in tables.items():
+        if len(differing := first.var_names.symmetric_difference(other.var_names)):
             raise ValueError(
-                f"{name} has no counts for the segments {listing(missing)}. Remove them from SegmentProperties."
+                f"The panels differ between {first_name} and {name}, in {listing(differing)}. Read each on its own."
             )
-        columns = [counts.header.index(roi) for roi in obs.index]
-        described = [sheets.get(title) for title in ("targetproperties", "bioprobeproperties", "bioprobecountmatrix")]
-        return obs, *_targets(counts, columns, _table(next(filter(None, described), matrix), _TARGET, name))
-
-    wanted = set(map(loose, _TARGET))
-    for rows in sheets.values():
-        for i, row in enumerate(rows):
-            first = next((j + 1 for j, cell in enumerate(row[:10]) if loose(cell) in wanted), None)
-            if first is not None and i:
-                # Above the targets, each row is a property of the ROIs.
-                properties = [[each[0], *each[first:]] for each in rows[:i] if any(each[first:])]
-                columns = [j for j in range(first, len(row)) if any(each[j] for each in rows)]
-                obs = _rois([[each[j] for each in properties] for j in [0, *(j - first + 1 for j in columns)]], name)
-                header = [*row[:first], *map(str, range(first, len(row)))]
-                counts = _table([header, *rows[i + 1 :]], _TARGET, name)
-                return obs, *_targets(counts, columns, counts)
-    raise ValueError(
-        f"{name} has no target counts: neither a 'Target name' row, nor SegmentProperties beside a count matrix. "
-        "If it holds annotations, join it to the counts with nl.pp.add_metadata."
-    )
-
-
-def _table(rows: Rows, expected: tuple[str, ...], name: str) -> Table:
-    return Table(from_rows(rows, set(map(loose, expected))), name)
-
-
-def _rois(rows: Rows, name: str) -> pd.DataFrame:
-    table = _table(rows, sum(_ROI_COLUMNS.values(), ()), name)
-    known = {key: i for key, names in (_ROI_COLUMNS | _ROI_NUMBERS).items() if (i := table.find(*names)) is not None}
-    rest = [i for i, title in enumerate(table.header) if title and i not in known.values()]
-    kinds: dict[int, Kind] = {i: "text" if key in _ROI_COLUMNS else "float64" for key, i in known.items()}
-    values = table.read(kinds | dict.fromkeys(rest, "auto"))
-    columns = known | dict(zip(tidy_names([safe_name(table.header[i]) for i in rest], known), rest, strict=True))
-    obs = pd.DataFrame({key: values[i] for key, i in columns.items()}).dropna(axis=1, how="all")
-    parts = obs[["name"]] if "name" in obs and obs["name"].notna().all() else obs.filter(["image", "roi", "segment"])
-    obs.index = pd.Index(
-        [" | ".join(map(str, row)) for row in parts.to_numpy()] if parts.size else obs.index.astype(str)
-    )
-    return obs.drop(columns="name", errors="ignore")
-
-
-def _targets(counts: Table, columns: list[int], described: Table) -> tuple[pd.DataFrame, Array]:
-    """Return the targets, and ROIs × targets of counts."""
-    target, described_target = counts.find(*_TARGET), described.find(*_TARGET)
-    if target is None or described_target is None:
-        raise ValueError(f"{counts.name} has no TargetName column beside its counts. Export it again.")
-    kinds: dict[int, Kind] = dict.fromkeys(columns, "float64")
-    kinds[target] = "text"
-    values = counts.read(kinds)
-    codes, names = pd.factorize(np.asarray(values[target]))
-    probes = np.column_stack([values[i] for i in columns])
-    if (codes < 0).any() or np.isnan(probes).any():
-        raise ValueError(f"{counts.name} lacks some counts or target names, and may be truncated. Export it again.")
-    if len(names) < len(codes):
-        single = np.bincount(codes)[:, None] == 1
-        # As in the GeoMx software, a zero counts as one in a geometric mean.
-        geometric = np.exp(group_means(np.log(np.maximum(probes, 1)), codes, len(names)))
-        probes = np.where(single, group_means(probes, codes, len(names)), geometric)
-
-    found = {
-        key: described.find(title)
-        for key, title in (("code_class", "CodeClass"), ("analyte", "AnalyteType"), ("group", "TargetGroup"))
-    }
-    known = {key: i for key, i in found.items() if i is not None}
-    text = described.read(dict.fromkeys([described_target, *known.values()], "text"))
-    var = pd.DataFrame({key: text[i] for key, i in known.items()}, index=np.asarray(text[described_target]))
-    var = var[~var.index.duplicated()].reindex(list(names))
-    code_classes = map(loose, var.get("code_class", [""] * len(var)))
-    var["class"] = pd.Categorical(list(map(_target_class, names, code_classes)))
-    return var.assign(is_control=var["class"] != "target", is_count=True), probes.T
+        first_scale, scale = (table.obs[SCALE_COLUMN].iloc[0] for table in (first, other))
+        if scale != first_scale:
+            raise ValueError(
+                f"The values of {first_name} look like {first_scale!r}, and those of {name} like {scale!r}. "
+                "Read each on its own or, if they are alike, pass `scale`."
+            )
+    obs = pd.concat([table.obs for table in tables.values()])
+    obs.index = pd.Index(unique_names(obs.index))
+    text = [name for name, dtype in obs.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
+    obs = obs.assign(**{name: as_categorical(obs[name]) for name in text})
+    X = np.vstack([table.X[:, table.var_names.get_indexer(first.var_names)] for table in tables.values()])
+    regions = AnnData(X, obs=obs, var=first.var)
+    if all(_NEGATIVE_PROBES in table.obsm for table in tables.values()):
+        negatives = pd.concat([table.obsm[_NEGATIVE_PROBES] for table in tables.values()])
+        regions.obsm[_NEGATIVE_PROBES] = negatives.set_axis(regions.obs_names)
+    return regions
 
 
 def _target_class(name: str, code_class: str) -> str:

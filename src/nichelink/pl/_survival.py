@@ -113,7 +113,9 @@ def kaplan_meier(
     if groupby in tests.index:
         title += f"\nCox {format_p(tests.loc[groupby, 'pvalue'])}, adjusted {tests.loc[groupby, 'padj']:.2g}"
     legend(ax, colors, marker="-", loc="lower left")
-    ax.set(xlabel=params["time_key"], ylabel="Survival", title=title)
+    time_key = params["time_key"]
+    time_label = time_key if isinstance(time_key, str) else f"Days from {time_key[0]} to {time_key[1]}"
+    ax.set(xlabel=time_label, ylabel="Survival", title=title)
     ax.set(xticks=ticks, xlim=(-0.02 * end, 1.03 * end), ylim=(0, 1.03))
     return finish(ax, params)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from nichelink._tables.table import Table
 from nichelink._tables.values import Kind, warn_if_nearly_numbers
 from nichelink._utils.checks import as_list, listing, warn
 from nichelink._utils.groups import first_rows
+from nichelink._utils.missing import is_missing
 from nichelink._utils.names import is_id, position
 from nichelink._utils.types import Array, Data
 
@@ -77,6 +79,10 @@ def add_metadata(
     table = Table(open_source(source, pairs.values(), sheet), name)
     ours = [obs.columns[position(key, list(obs.columns), "`obs`")] for key in pairs]
     where = f"the columns of {name}; to pair different names, pass on={{'name in obs': 'name in the sheet'}}"
+    if not table.header:
+        raise ValueError(f"{name} is empty.")
+    if not table.header[0]:
+        where += ". Its first column has no name, so call that ''"
     theirs = [position(key, table.header, where) for key in pairs.values()]
     wanted = (
         range(len(table.header))
@@ -144,14 +150,19 @@ def _keep_category_order(rows: pd.DataFrame, source: pd.DataFrame, header: list[
     return rows
 
 
+def _as_typed(label: str) -> str:
+    """Drop what differs between two typings of one label: letter case and width, and a full stop."""
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+
+
 def _one_spelling(values: pd.Series) -> pd.Series:
     """Make one class of "Responder" and "responder"."""
     if not isinstance(values.dtype, pd.CategoricalDtype):
         return values
     usual: dict[str, str] = {}
     for text in values.value_counts().index:
-        usual.setdefault(text.casefold(), text)
-    respelled = {text: usual[text.casefold()] for text in values.cat.categories}
+        usual.setdefault(_as_typed(text), text)
+    respelled = {text: usual[_as_typed(text)] for text in values.cat.categories}
     if all(old == new for old, new in respelled.items()):
         return values
     return values.astype(object).map(respelled).astype(values.dtype).cat.remove_unused_categories()
@@ -182,7 +193,8 @@ def _match(ours: pd.Series, theirs: pd.Series) -> Array:
         return re.sub(r"^0+(?=\d)|\.0$", "", text) if is_number else text
 
     codes, names = factor(ours)
-    names, offered = [name.replace("\N{NO-BREAK SPACE}", " ").strip() for name in names], set(theirs)
+    names = [unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ").strip() for name in names]
+    offered = set(theirs)
     left = [
         pd.Series({text: simplified(text) for text in side}, dtype=object).drop_duplicates(keep=False)
         for side in (set(names) - offered, offered - set(names))
@@ -193,6 +205,7 @@ def _match(ours: pd.Series, theirs: pd.Series) -> Array:
 
 def _merge(old: pd.Series, new: pd.Series, overwrite: bool) -> Any:
     """Combine a column with its new values. Where the sheet is silent, the old ones stay."""
+    old = old.mask(is_missing(old))
     both = (old.notna() & new.notna()).to_numpy()
     before, after = (pd.Series(values.to_numpy(object)[both]) for values in (old, new))
     numbers = [pd.to_numeric(values, errors="coerce").to_numpy(float) for values in (before, after)]

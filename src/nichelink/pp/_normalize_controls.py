@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from typing import Literal, get_args
 
 import numpy as np
+from anndata import AnnData
 
 from nichelink._data.calls import marker_columns
 from nichelink._data.columns import column, dense, matrix
-from nichelink._data.feature_sources import SCALE_COLUMN, scale_column
+from nichelink._data.feature_sources import SCALE_COLUMN, flag, scale_column
 from nichelink._results.preparation import NormalizationParams, NormalizationRecord
 from nichelink._results.tables import table_of
 from nichelink._results.writing import Edits, write
 from nichelink._utils.checks import as_list, listing, require_choice, require_key
-from nichelink._utils.types import Data
+from nichelink._utils.types import Array, Data
 
 Control = Literal["igg", "housekeeper", "spike_in", "negative", "area", "nuclei"]
 
@@ -29,7 +30,8 @@ def normalize_controls(
     """Divide each ROI's counts by its controls, and take log2.
 
     An ROI's size factor is the geometric mean of its controls, over the geometric mean of that across ROIs.
-    A count under one counts as one. Running it again starts from the raw counts.
+    A count under one counts as one. Running it again starts from the raw counts. A table that was read
+    with normalised values has none, and is refused.
 
     Parameters
     ----------
@@ -59,6 +61,8 @@ def normalize_controls(
     adata = table_of(data, table_key)
     require_choice("method", method, get_args(Control))
     counts = dense(matrix(adata, "counts" if "counts" in adata.layers else None)).astype(np.float64)
+    if "counts" not in adata.layers:
+        _require_counts(adata, counts)
     if not (counts >= 0).all():
         raise ValueError("The counts have negative or missing values. Pass the raw counts, which have neither.")
     floored = np.maximum(counts, 1)
@@ -93,3 +97,15 @@ def normalize_controls(
     )
     record = NormalizationRecord(params=params)
     return write(data, table_key, "normalize_controls", record, copy=copy, obs={"size_factor": factor}, edits=edits)
+
+
+def _require_counts(adata: AnnData, values: Array) -> None:
+    scales = set(adata.obs.get(SCALE_COLUMN, []))
+    # Logarithms are never all whole, so there the user has put the counts back.
+    is_log2 = ("log2 normalised" in scales or flag(adata.var, "is_log2").any()) and (values % 1 > 0).any()
+    if is_log2 or "normalised" in scales:
+        raise ValueError(
+            f"The values are already {'on a log2 scale' if is_log2 else 'normalised'}, and the table has no raw "
+            "counts. Use them as they are, or read the export of raw counts. If they are counts, read them with "
+            "nl.io.read_geomx(..., scale='counts')."
+        )

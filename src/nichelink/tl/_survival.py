@@ -8,11 +8,11 @@ import pandas as pd
 
 from nichelink._data.batches import batch_decides, batches_to_adjust_for, with_batches
 from nichelink._data.cohort import Cohort
-from nichelink._data.columns import column
 from nichelink._data.covariates import independent_covariates
 from nichelink._data.findings import findings_of, radius_sets
+from nichelink._data.follow_up import read_follow_up
 from nichelink._data.inputs import Selection
-from nichelink._data.masks import drop_missing, select_rows
+from nichelink._data.masks import select_rows
 from nichelink._data.precision import measurements_of
 from nichelink._results.keys import check_key
 from nichelink._results.tests import SurvivalParams, SurvivalRecord
@@ -22,25 +22,14 @@ from nichelink._stats.multiplicity import Adjustment
 from nichelink._stats.outcomes import Number
 from nichelink._stats.scaling import Scaling
 from nichelink._stats.survival_tests import cox_tests
-from nichelink._utils.checks import as_list, listing, require_choice
-from nichelink._utils.groups import first_rows, group_means, is_constant_within
-from nichelink._utils.types import Array, Data, Mask, Transform, Unit
-
-_EVENT_WORDS = {
-    "1": True,
-    "1.0": True,
-    "true": True,
-    "yes": True,
-    "0": False,
-    "0.0": False,
-    "false": False,
-    "no": False,
-}
+from nichelink._utils.checks import as_list, require_choice
+from nichelink._utils.groups import first_rows, group_means
+from nichelink._utils.types import Data, Mask, Transform, Unit
 
 
 def survival(
     data: Data,
-    time_key: str,
+    time_key: str | tuple[str, str],
     event_key: str,
     *,
     method: Literal["robust", "cox"] = "robust",
@@ -67,9 +56,11 @@ def survival(
     data
         A region or cell table.
     time_key
-        The ``obs`` column of each patient's time to the event or to their last visit.
+        The ``obs`` column of each patient's time to the event or to their last visit. Or two columns of dates, as
+        ``("diagnosis", "last_seen")``, which give the time in days.
     event_key
-        The ``obs`` column that is True, 1 or "yes" where the event happened, and False, 0 or "no" where it is censored.
+        The ``obs`` column that is True, 1, "yes" or "Dead" where the event happened, and False, 0, "no" or "Alive"
+        where it is censored. See :doc:`/formats` for other words.
     method
         ``"robust"`` weighs the patients of a region table by their precision, and lets no extreme patient make a
         finding alone. ``"cox"`` takes the plain means, as R's ``coxph`` would.
@@ -120,22 +111,14 @@ def survival(
         unit=unit,
         covariates=covariates,
     )
-    check_key(data, table_key, key_added, SurvivalRecord, [time_key, event_key, *selection.named_entries()])
+    check_key(data, table_key, key_added, SurvivalRecord, [*as_list(time_key), event_key, *selection.named_entries()])
     require_choice("adjustment", adjustment, get_args(Adjustment))
     require_choice("method", method, ("robust", "cox"))
     adata = cohort.adata
-    rows = selected = select_rows(adata, mask_obs)
-    for key in (time_key, event_key):
-        rows = rows[drop_missing(column(adata, key).iloc[rows], key)]
-    rows, adjust_for = selection.read_covariates(adata, rows)
+    selected = select_rows(adata, mask_obs)
+    rows, adjust_for = selection.read_covariates(adata, read_follow_up(cohort, selected, time_key, event_key).rows)
+    rows, time, event = read_follow_up(cohort, rows, time_key, event_key)  # The covariates may have dropped rows.
     patients = cohort.patients.take(rows)
-    time, event = _times(adata.obs[time_key].iloc[rows]), _events(adata.obs[event_key].iloc[rows])
-    for key, values in ((time_key, time), (event_key, event)):
-        if not is_constant_within(values, patients.codes):
-            differs = pd.Series(values).groupby(patients.categorical(), observed=True).nunique() > 1
-            raise ValueError(
-                f"{key!r} differs within the patients {listing(differs.index[differs])}. Give each patient one value."
-            )
     features = selection.features(adata, rows)
 
     units = selection.units(patients)
@@ -160,7 +143,7 @@ def survival(
 
     params = SurvivalParams(
         **vars(selection.params(adata, len(selected), len(features.names))),
-        time_key=time_key,
+        time_key=time_key if isinstance(time_key, str) else list(time_key),
         event_key=event_key,
         method=method,
         adjust_for_batch=batch is not None,
@@ -169,33 +152,3 @@ def survival(
     follow_up = pd.DataFrame({"patient": patients.categorical()[first], "time": time, "event": event})
     record = SurvivalRecord(params=params, tests=tests, by_radius=by_radius, patients=follow_up, means=means)
     return write(data, table_key, key_added, record, copy=copy)
-
-
-def _times(values: pd.Series) -> Array:
-    time = pd.to_numeric(values.astype(object), errors="coerce").to_numpy(np.float64)
-    if not np.isfinite(time).all():
-        raise ValueError(
-            f"{values.name!r} must hold numbers, but has {listing(values[~np.isfinite(time)].unique(), 3)}. Give "
-            f"durations, such as months."
-        )
-    if (time < 0).any():
-        raise ValueError(
-            f"{values.name!r} has negative times, such as {time.min():g}. Correct them, or set them to NaN."
-        )
-    return time
-
-
-def _events(values: pd.Series) -> Array:
-    codes, levels = pd.factorize(values)
-    words = [str(level).strip().casefold() for level in levels]
-    if not set(words) <= set(_EVENT_WORDS):
-        raise ValueError(
-            f"{values.name!r} must say yes or no (True or False, 1 or 0), but has {listing(levels)}. "
-            "Make a column that is True where the event happened."
-        )
-    event = np.array([_EVENT_WORDS[word] for word in words])[codes]
-    if not event.any():
-        raise ValueError(
-            f"{values.name!r} has no events, so there is nothing to model. It must be True where one happened."
-        )
-    return event
