@@ -26,8 +26,23 @@ def random_dates(n=30):
 
 @pytest.mark.parametrize(
     "spelling",
-    "%Y-%m-%d|%Y-%m-%dT09:30:00|%Y/%m/%d|%Y%m%d|%d/%m/%Y|%m/%d/%Y 1:05 PM|%d.%m.%Y|%m/%d/%y|%d.%m.%y|%d %b %Y|"
-    "%B %d, %Y|%d-%b-%y|%d%b%Y|datetime|serial".split("|"),
+    [
+        "%Y-%m-%d",
+        "%Y-%m-%dT09:30:00",
+        "%Y/%m/%d",
+        "%Y%m%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y 1:05 PM",
+        "%d.%m.%Y",
+        "%m/%d/%y",
+        "%d.%m.%y",
+        "%d %b %Y",
+        "%B %d, %Y",
+        "%d-%b-%y",
+        "%d%b%Y",
+        "datetime",
+        "serial",
+    ],
 )
 def test_dates_in_any_spelling(spelling):
     def spelled(dates):

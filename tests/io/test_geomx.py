@@ -71,6 +71,15 @@ def test_a_plain_table(tmp_path):
     assert nl.io.read_geomx(path, targets="Her2").X.tolist() == [[900.25], [12.5]]
 
 
+def test_typed_labels_and_totals(tmp_path):
+    text = "segment,CD8,Her2\ntumor,4,9\nTumor.,7,12\ntumor,5,3\n"
+    (path := tmp_path / "rois.csv").write_text(text)
+    assert nl.io.read_geomx(path).obs["segment"].tolist() == ["tumor"] * 3
+    path.write_text(text + "Total,16,24\n")
+    with pytest.raises(ValueError, match="row of totals"):
+        nl.io.read_geomx(path)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("method", ["raw", "calibrated", "two IgGs", "housekeeper", "Q3", "log2"])
 def test_normalised_values_are_not_normalised_again(tmp_path, method, seed):

@@ -146,7 +146,7 @@ def test_placeholders_are_missing_in_a_file_and_in_obs(tmp_path, word):
     rows = row_table(np.random.default_rng(0).normal(size=(12, 2)), list("abcdefghijkl"), response=["R", "N", word] * 4)
     with pytest.warns(UserWarning, match="4 of 12 rows have no 'response'"):
         nl.tl.compare(rows, "response")
-    assert set(nl.get.tests(rows)["contrast"]) == {"R vs N"}
+    assert set(nl.get.tests(rows, "compare")["contrast"]) == {"R vs N"}
 
 
 def test_a_sheet_fills_in_placeholders(cells):

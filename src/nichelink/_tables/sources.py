@@ -110,6 +110,8 @@ def from_rows(rows: Rows, wanted: set[str]) -> Source:
 
 
 def _decode(content: bytes) -> tuple[str, str | None]:
+    if not content:  # It would be logged as undecodable.
+        return "", None
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"])
     return decoded.unicode_markup or "", decoded.original_encoding
 

@@ -43,6 +43,24 @@ def warn_if_nearly_numbers(values: Any, name: str) -> None:
             warn(f"{name!r} is read as text, because of {listing(words)}. If it holds numbers, correct those.")
 
 
+def _as_typed(label: str) -> str:
+    """Drop what differs between two typings of one label: letter case and width, and a full stop."""
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+
+
+def one_spelling(values: pd.Series) -> pd.Series:
+    """Make one class of "Responder" and "responder"."""
+    if not isinstance(values.dtype, pd.CategoricalDtype):
+        return values
+    usual: dict[str, str] = {}
+    for text in values.value_counts().index:
+        usual.setdefault(_as_typed(text), text)
+    respelled = {text: usual[_as_typed(text)] for text in values.cat.categories}
+    if all(old == new for old, new in respelled.items()):
+        return values
+    return values.astype(object).map(respelled).astype(values.dtype).cat.remove_unused_categories()
+
+
 def _tidy(column: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
     return pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)

@@ -13,7 +13,7 @@ from nichelink._tables.headers import TITLE_ROWS, Rows
 from nichelink._tables.names import repeated, tidy_names
 from nichelink._tables.sources import from_rows
 from nichelink._tables.table import Table
-from nichelink._tables.values import Kind
+from nichelink._tables.values import Kind, one_spelling
 from nichelink._utils.checks import listing, warn
 from nichelink._utils.names import is_id, loose, position
 from nichelink._utils.types import Array
@@ -171,6 +171,11 @@ def _obs(table: Table, known: dict[str, int], values: dict[int, Any]) -> pd.Data
     rest = [i for i in values if i not in known.values() and table.header[i]]
     columns = known | dict(zip(tidy_names([safe_name(table.header[i]) for i in rest], known), rest, strict=True))
     obs = pd.DataFrame({key: values[i] for key, i in columns.items()}).dropna(axis=1, how="all")
+    if any(loose(value) in ("total", "totals", "sum", "grandtotal") for value in obs.iloc[-1]):
+        raise ValueError(f"{table.name} ends in a row of totals, which is not an ROI. Remove it.")
+    for key in obs.columns.difference(["name", "image", "roi"]):
+        if not is_id(key):
+            obs[key] = one_spelling(obs[key])
     parts = obs[["name"]] if "name" in obs and obs["name"].notna().all() else obs.filter(["image", "roi", "segment"])
     obs.index = pd.Index(
         [" | ".join(map(str, row)) for row in parts.to_numpy()] if parts.size else obs.index.astype(str)

@@ -16,7 +16,7 @@ from nichelink._results.tables import is_spatialdata, table_of
 from nichelink._results.writing import Edits, edit
 from nichelink._tables.sources import open_source
 from nichelink._tables.table import Table
-from nichelink._tables.values import Kind, warn_if_nearly_numbers
+from nichelink._tables.values import Kind, one_spelling, warn_if_nearly_numbers
 from nichelink._utils.checks import as_list, listing, warn
 from nichelink._utils.groups import first_rows
 from nichelink._utils.missing import is_missing
@@ -98,7 +98,7 @@ def add_metadata(
         rows = _keep_category_order(rows, source, table.header)
     for i in wanted:
         if kinds[i] == "auto":
-            rows[i] = _one_spelling(rows[i])
+            rows[i] = one_spelling(rows[i])
             warn_if_nearly_numbers(rows[i], table.header[i])
     rows = _one_row_per_id(rows, theirs, table)
 
@@ -148,24 +148,6 @@ def _keep_category_order(rows: pd.DataFrame, source: pd.DataFrame, header: list[
             order = dict.fromkeys([name.strip() for name in factor(values).names] + list(text.categories))
             rows[i] = text.set_categories(list(order), ordered=values.cat.ordered)
     return rows
-
-
-def _as_typed(label: str) -> str:
-    """Drop what differs between two typings of one label: letter case and width, and a full stop."""
-    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
-
-
-def _one_spelling(values: pd.Series) -> pd.Series:
-    """Make one class of "Responder" and "responder"."""
-    if not isinstance(values.dtype, pd.CategoricalDtype):
-        return values
-    usual: dict[str, str] = {}
-    for text in values.value_counts().index:
-        usual.setdefault(_as_typed(text), text)
-    respelled = {text: usual[_as_typed(text)] for text in values.cat.categories}
-    if all(old == new for old, new in respelled.items()):
-        return values
-    return values.astype(object).map(respelled).astype(values.dtype).cat.remove_unused_categories()
 
 
 def _one_row_per_id(rows: pd.DataFrame, keys: list[int], table: Table) -> pd.DataFrame:
