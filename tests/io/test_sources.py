@@ -126,3 +126,11 @@ def test_the_limit_on_workbooks_and_parquet(tmp_path, monkeypatch):
 def test_text_that_begins_late_in_a_column_keeps_it_text(tmp_path):
     found = read(tmp_path, "x,y\n" + "1,true\n" * 200 + "12_3,maybe\n")
     assert (found["x"][-2:], found["y"][-2:]) == (["1", "12_3"], ["true", "maybe"])
+
+
+def test_labels_are_sorted_by_their_numbers():
+    names = ["P1", "P1_2", "P1_10", "P2", "P010", "P100", "P a", "Q"]
+    frame = pd.DataFrame({"x": pd.Categorical([None, *names[::-1]], ["unused", *sorted(names)]), "y": 1})
+    labels = Table(open_source(frame, []), "frame").read({0: "text", 1: "auto"})[0]
+    assert list(labels.categories) == names
+    assert labels.codes.tolist() == [-1, 7, 6, 5, 4, 3, 2, 1, 0]

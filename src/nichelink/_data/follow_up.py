@@ -49,11 +49,11 @@ def read_follow_up(cohort: Cohort, rows: Array, time_key: str | Sequence[str], e
     event = _events(events)
 
     patients = cohort.patients.take(rows)
-    for key, values in ((time_key, time), (event_key, event)):
+    for name, values in ((time_key, time), (event_key, event)):
         if not is_constant_within(values, patients.codes):
             differs = pd.Series(values).groupby(patients.categorical(), observed=True).nunique() > 1
             raise ValueError(
-                f"{key!r} differs within the patients {listing(differs.index[differs])}. Give each patient one value."
+                f"{name!r} differs within the patients {listing(differs.index[differs])}. Give each patient one value."
             )
     return FollowUp(rows, time, event)
 

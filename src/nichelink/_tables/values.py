@@ -1,6 +1,5 @@
 """Turn a column of text into numbers, calls or labels."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -20,6 +19,7 @@ Kind = Literal["float32", "float64", "call", "text", "auto"]
 
 YES, NO = ["true", "yes", "positive", "pos", "+"], ["false", "no", "negative", "neg", "-"]
 
+_SORTED_DIGITS = 12
 _PROBED_VALUES = 100
 _NEVER_IN_A_NUMBER = r"(?i)[b-dghj-mo-su-xz_:/]|\d-"  # The other letters spell 1e5, NaN and infinity.
 _PLAIN_NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?"
@@ -181,8 +181,7 @@ def join(batches: Sequence[pa.Array], kind: Kind) -> "Array | pd.api.extensions.
         [batch if batch.type == dtype else pa.nulls(len(batch), dtype) for batch in batches], dtype
     )
     if pa.types.is_dictionary(dtype):
-        labels = column.to_pandas().array
-        return labels.set_categories(sorted(labels.unique().dropna(), key=_natural))
+        return _labels(column.unify_dictionaries().combine_chunks())
     if dtype == pa.bool_() and column.null_count:
         return column.cast("float32").to_numpy() if kind == "call" else pd.array(column.to_pandas(), "boolean")
     values = np.require(column.to_numpy(), requirements="W")
@@ -195,6 +194,15 @@ def join(batches: Sequence[pa.Array], kind: Kind) -> "Array | pd.api.extensions.
     return values.astype(np.int64) if whole else values
 
 
-def _natural(name: str) -> list[object]:
-    """Sort P2 before P10."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", name))]
+def _labels(column: pa.DictionaryArray) -> pd.Categorical:
+    """Return the labels that occur, in an order that puts P2 before P10."""
+    used = column.indices.unique().drop_null()
+    names = column.dictionary.take(used)
+    # Each run of digits is padded to one length, behind a character that sorts before any other.
+    padded = pc.replace_substring_regex(names, "[0-9]+", "\x01" + "0" * _SORTED_DIGITS + r"\0")
+    keys = pc.replace_substring_regex(padded, f"\x010*([0-9]{{{_SORTED_DIGITS}}})", "\x01" + r"\1")
+    order = pc.sort_indices(keys)
+    new_code = np.full(len(column.dictionary) + 1, -1, np.int32)
+    new_code[used.take(order).to_numpy()] = np.arange(len(used))
+    codes = new_code[column.indices.fill_null(-1).to_numpy()]
+    return pd.Categorical.from_codes(codes, pd.Index(names.take(order).to_pandas()))

@@ -238,8 +238,11 @@ def _target_columns(table: Table, values: dict[int, Any], known: set[int]) -> li
             "numbers. If it holds annotations, join it to the counts with nl.pp.add_metadata. Otherwise name the "
             "columns with `targets`."
         )
-    if with_words := [i for i in columns if isinstance(values[i], pd.Categorical)]:
-        values |= {i: table.read(dict.fromkeys(values, "text") | {i: "float64"})[i] for i in with_words}
+    for i in columns:
+        if isinstance(values[i], pd.Categorical):
+            kinds: dict[int, Kind] = dict.fromkeys(values, "text")
+            kinds[i] = "float64"  # This names the word, if there is one.
+            values[i] = table.read(kinds)[i]
     others = [i for each in runs for i in each if i not in columns and values[i].dtype.kind in "if"]
     if others := [i for i in others if (values[i] > 1).any()]:
         warn(
