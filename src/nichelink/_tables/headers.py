@@ -42,7 +42,8 @@ def find_header(rows: Rows, wanted: set[str]) -> Header:
         # Over a column of row names, the header has a blank or, from R, nothing.
         is_one_short = len(row) > 1 and i + 1 < len(rows) and len(rows[i + 1]) == len(row) + 1
         n_columns = widths[i] + (is_one_short or not row[0].strip())
-        return len(wanted.intersection(map(loose, row))), not _has_number(row), n_columns, -i
+        words = (cell for cell in set(row) if not _NUMBER.fullmatch(cell))
+        return len(wanted.intersection(map(loose, words))), not _has_number(row), n_columns, -i
 
     n_wanted, _, _, first = max(rank(i) for i, width in enumerate(widths) if 2 * width >= max(widths))
     return Header(n_wanted, widths[-first], -first)

@@ -1,5 +1,6 @@
 """Turn a column of text into numbers, calls or labels."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -19,9 +20,12 @@ Kind = Literal["float32", "float64", "call", "text", "auto"]
 
 YES, NO = ["true", "yes", "positive", "pos", "+"], ["false", "no", "negative", "neg", "-"]
 
+_MISSING = pa.array(MISSING)
+_VALUES_SEEN_FOR_LISTS = 300
 _SORTED_DIGITS = 12
-_PROBED_VALUES = 100
-_NEVER_IN_A_NUMBER = r"(?i)[b-dghj-mo-su-xz_:/]|\d-"  # The other letters spell 1e5, NaN and infinity.
+_PROBED_VALUES = 20
+# The other letters spell 1e5, NaN and infinity.
+_NEVER_IN_A_NUMBER = re.compile(r"[b-dghj-mo-su-xz_:/]|\d-", re.IGNORECASE)
 _PLAIN_NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?"
 
 
@@ -63,7 +67,7 @@ def one_spelling(values: pd.Series) -> pd.Series:
 
 def _tidy(column: pa.Array) -> pa.Array:
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    return pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
+    return pc.if_else(pc.is_in(text, _MISSING), None, text)
 
 
 def _numbers(column: pa.Array, dtype: str, decimal: str | None) -> pa.Array:
@@ -130,21 +134,23 @@ def _auto(column: pa.Array, decimal: str | None) -> pa.Array:
         numeric = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
         return column if numeric or column.type == pa.bool_() else convert(column, "text", decimal)
     # Failing to parse is slow, so the first values decide whether the whole column is tried.
-    first = _tidy((column.drop_null() if column.null_count else column)[:_PROBED_VALUES])
-    could_be_numbers = not pc.any(pc.match_substring_regex(first, _NEVER_IN_A_NUMBER)).as_py()
-    if could_be_numbers and not _are_codes(column, first, decimal):
+    first = (column.drop_null() if column.null_count else column)[:_PROBED_VALUES].to_pylist()
+    could_be_numbers = not any(
+        _NEVER_IN_A_NUMBER.search(value) and value.strip() not in MISSING for value in set(first)
+    )
+    if could_be_numbers and not _are_codes(column, decimal):
         try:
             return _numbers(column, "float64", decimal)
         except NotANumberError:
             pass
-    if _are_true_or_false(first) and _are_true_or_false(column):
+    if _are_true_or_false(column[:_PROBED_VALUES]) and _are_true_or_false(column):
         return pc.equal(pc.utf8_lower(_tidy(column)), "true")
     return convert(column, "text", decimal)
 
 
-def _are_codes(column: pa.Array, first: pa.Array, decimal: str | None) -> bool:
+def _are_codes(column: pa.Array, decimal: str | None) -> bool:
     """Tell whether values only look like numbers: the list 9,10, the ids 007 and 1E5, or one too long for a float."""
-    if decimal != "." and are_lists(first.drop_null().to_pylist()):
+    if decimal != "." and are_lists(column[:_VALUES_SEEN_FOR_LISTS].drop_null().to_pylist()):
         return True
     return bool(pc.any(pc.match_substring_regex(column, r"^\s*(0\d+|\d+[eE]\d+|\d{16,})\s*$")).as_py())
 
