@@ -127,3 +127,54 @@ def test_calls_written_with_signs():
     assert cells.obsm["phenotypes"].to_dict("list") == {"CD4+ICOS+": [True, False]}
     with pytest.raises(ValueError, match="not one marker's calls"):
         read({"x": range(400), "y": 0, "CD8": ["CD8+"] * 399 + ["unsure"]})
+
+
+@pytest.mark.parametrize("reader", [nl.io.read_cells, nl.io.read_mcmicro])
+@pytest.mark.parametrize("values", [["0", "1", "high"], ["1,5", "2,5", "high"], ["0.5", "low", "high"]])
+def test_a_stray_word_among_few_values_is_reported(save, reader, values):
+    path = save(["x;y;CD8", *(f"{i};5;{value}" for i, value in enumerate(values))])
+    with pytest.warns(UserWarning, match="'CD8' is read as text"):
+        reader(path, microns_per_pixel=1)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_patients_stage_is_rightly_text():
+    cells = read({"x": range(4), "y": 0, "image": list("aabb"), "stage": ["3", "3", "4a", "4a"]})
+    assert cells.obs["stage"].tolist() == ["3", "3", "4a", "4a"]
+
+
+@pytest.mark.parametrize("rows", [["14.240;350", "15.100;20"], ["14.240;1.350", "950;2.020"]])
+def test_points_that_may_mark_thousands_are_refused(save, rows):
+    with pytest.raises(ValueError, match=r"'x': the point in '14\.240' could mark decimals or thousands"):
+        nl.io.read_cells(save(["x;y", *rows]), microns_per_pixel=1)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_other_columns_show_what_a_point_marks(save):
+    def positions(marker):
+        return nl.io.read_cells(save(["x;y;CD8", f"14.240;1.350;{marker}"]), microns_per_pixel=1).obsm["spatial"]
+
+    assert positions("0,5").tolist() == [[14240, 1350]]
+    assert positions("0.5").tolist() == [[14.24, 1.35]]
+    with pytest.warns(UserWarning, match=r"'14\.240' is read as a decimal point, in 'x', 'y'"):
+        assert positions("5").tolist() == [[14.24, 1.35]]
+
+
+def test_full_width_digits_do_not_split_an_image():
+    wide = "\N{FULLWIDTH LATIN CAPITAL LETTER S}\N{FULLWIDTH DIGIT ONE}"
+    cells = read({"x": [1, 2], "y": 0, "image": [wide, "S1"]})
+    assert cells.obs["image"].tolist() == ["S1", "S1"]
+    cells.obs["patient"] = wide
+    nl.pp.add_metadata(cells, pd.DataFrame({"patient": [wide], "age": [61]}), on="patient")
+    assert cells.obs["age"].tolist() == [61, 61]
+
+
+def test_two_spellings_of_a_label_are_reported():
+    with pytest.warns(UserWarning, match="'type' has both 'TUMOR' and 'Tumor'"):
+        assert read({"x": [1, 2], "y": 0, "type": ["Tumor", "TUMOR"]}).obs["type"].tolist() == ["Tumor", "TUMOR"]
+
+
+def test_long_ids_keep_their_digits(save):
+    ids = ["3000000000000000001.0", "3000000000000000002.0"]
+    cells = nl.io.read_cells(save(["EntityID,x,y", *(f"{each},1,2" for each in ids)]), microns_per_pixel=1)
+    assert cells.obs["EntityID"].tolist() == ids

@@ -53,6 +53,23 @@ def test_saved_as_text(tmp_path, text):
     assert rois.var["class"].tolist() == ["target", "igg"]
 
 
+def test_columns_in_reverse_order(save):
+    rois = nl.io.read_geomx(save(["\t".join(line.split("\t")[::-1]) for line in AS_TEXT.splitlines()]))
+    assert rois.to_df().to_dict("list") == {"CD8": [41.5, 77.5], "Rb IgG": [4.5, 6.5]}
+    assert rois.obs["roi"].tolist() == ["001", "002"]
+
+
+def test_a_wide_matrix_whose_targets_are_named_last(save):
+    counts = pd.DataFrame(np.arange(24).reshape(2, 12), ["CD8A", "KRT5"], list("abcdefghijkl"))
+    rois = nl.io.read_geomx(save(counts.assign(TargetName=counts.index)))
+    assert rois.to_df().to_dict() == counts.T.to_dict()
+
+
+def test_a_bad_count_is_reported_with_its_roi(save):
+    with pytest.raises(ValueError, match="column 's / 002 / A': 'high' is not a number"):
+        nl.io.read_geomx(save(AS_TEXT.replace("77.5", "high").splitlines()))
+
+
 def test_sheets_saved_one_by_one(tmp_path):
     (tmp_path / "run_SegmentProperties.txt").write_text("SegmentDisplayName\tRawReads\ns | 2 | A\t70\ns | 1 | A\t50\n")
     (matrix := tmp_path / "run_TargetCountMatrix.txt").write_text("TargetName\ts | 1 | A\ts | 2 | A\nCD8A\t5\t7\n")

@@ -71,6 +71,40 @@ def test_real_exports_are_read_or_refused(pattern, expected):
 
 
 @needs_shared
+@pytest.mark.parametrize("pattern", ["halo/itime*", "halo/spiat*"])
+def test_real_halo_files_equal_pandas(pattern):
+    (path,) = EXPORTS.glob(pattern)
+    table, cells = pd.read_csv(path), nl.io.read_halo(path, microns_per_pixel=0.5)
+    middles = (table[["XMin", "YMin"]].to_numpy() + table[["XMax", "YMax"]].to_numpy()) / 2
+    np.testing.assert_allclose(cells.obsm["spatial"], 0.5 * middles)
+    np.testing.assert_array_equal(cells.layers["positive"], table.filter(regex=" Positive$"))
+    for part in ("Nucleus", "Cytoplasm"):
+        np.testing.assert_allclose(cells.layers[part.lower()], table.filter(like=f"{part} Intensity"), rtol=1e-6)
+
+
+@needs_shared
+@pytest.mark.parametrize(
+    ("pattern", "microns"),
+    [("27*", 1), ("spiat*", 0.5), ("*2_cell_seg_data.txt", 0.5), ("*4_merge*", 0.5), ("*cons*", 1)],
+)
+def test_real_inform_files_equal_pandas(pattern, microns):
+    (path,) = (EXPORTS / "inform").glob(pattern)
+    table, cells = pd.read_csv(path, sep="\t"), nl.io.read_inform(path, microns_per_pixel=0.5)
+    np.testing.assert_allclose(cells.obsm["spatial"], microns * table[["Cell X Position", "Cell Y Position"]])
+    means = table.filter(regex="^Nucleus .* Mean")
+    assert means.shape[1] > 1
+    np.testing.assert_allclose(cells.layers.get("nucleus", cells.X)[:, : means.shape[1]], means, rtol=1e-6)
+
+
+@needs_shared
+def test_real_qupath_detections_equal_pandas():
+    path = EXPORTS / "qupath" / "detections_with_centroids.txt"
+    table, cells = pd.read_csv(path, sep="\t"), nl.io.read_qupath(path)
+    np.testing.assert_allclose(cells.obsm["spatial"], table[["Centroid X µm", "Centroid Y µm"]])
+    np.testing.assert_allclose(cells.X, table[["Hematoxylin: Mean", "DAB: Mean"]], rtol=1e-6)
+
+
+@needs_shared
 def test_real_geomx_annotations_join_in_any_order():
     rois = nl.io.read_geomx(EXPORTS / "geomx" / "InitialDataset.xlsx")
     assert list(rois.var_names[rois.var["class"] == "igg"]) == ["Rt IgG2a", "Rt IgG2b", "Rb IgG"]

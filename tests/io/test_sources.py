@@ -83,11 +83,12 @@ def test_sound_files_are_read(tmp_path, content, name):
     ("content", "name", "message"),
     [
         ("x,y\n1,2\nSee the notes\n", "a.csv", "2 columns, but 1 in the row 'See the notes'"),
+        ('"x","y"\n"1",1,2\nNotes\n', "a.csv", "but 1 in the row 'Notes'"),
         ("x,y\n1,2,5\n2,3,5\n", "a.csv", "2 columns, but 3 in the row '1,2,5'"),
         (zipped("x,y", "x,y"), "a.zip", "^a.zip holds 2 files"),
         (workbook(XFC1000000="stray"), "a.xlsx", "1,000,000 rows by 16,383 columns, above the limit"),
     ],
-    ids=["note", "commas", "archive", "stray"],
+    ids=["note", "note after row names", "commas", "archive", "stray"],
 )
 def test_messages_name_the_cause(tmp_path, content, name, message):
     with pytest.raises(ValueError, match=message):

@@ -101,6 +101,17 @@ def test_rcn_shares(cells):
     assert_stacked(ax, cells.obs["image"], cells.obs["rcn"], groups)
 
 
+@pytest.mark.parametrize("scale", ["normalised", "log2 normalised"])
+def test_controls_without_raw_counts(scale):
+    rois = nl.datasets.simulate_geomx(n_patients=6, n_rois=5, n_batches=1)
+    del rois.layers["counts"]
+    rois.X = np.full(rois.shape, 0.25 if scale == "normalised" else -2.0)
+    rois.obs["nichelink_scale"] = scale
+    figure = nl.pl.controls(rois)
+    assert figure.get_supylabel() == "log2 normalised value"
+    assert drawn.lines(figure.axes[0], color=drawn.ORANGE)[0][0, 1] == -2
+
+
 def test_controls():
     rois = nl.datasets.simulate_geomx(n_patients=6, n_rois=5, n_batches=3)
     rois.var["name"] = "a column of the user's"

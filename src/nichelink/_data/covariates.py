@@ -10,6 +10,7 @@ from nichelink._data.columns import dense, row_values
 from nichelink._data.factors import factor
 from nichelink._data.feature_sources import feature_source
 from nichelink._data.masks import drop_missing
+from nichelink._data.numbers import as_numbers
 from nichelink._stats.scaling import Scaling
 from nichelink._utils.checks import require_key
 from nichelink._utils.types import Array
@@ -29,7 +30,7 @@ def covariate_values(adata: AnnData, name: str, layer: str | None, use_rep: str 
         if name in described.index:
             return pd.Series(dense(source[:, [described.index.get_loc(name)]]).ravel(), adata.obs_names)
     require_key(name, [*adata.obs.columns, *adata.var_names], "`obs` or the features")
-    return row_values(adata, name, layer)
+    return as_numbers(row_values(adata, name, layer))
 
 
 def code_covariates(covariates: Mapping[str, pd.Series], rows: Array) -> tuple[Array, pd.DataFrame]:

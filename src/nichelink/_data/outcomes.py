@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from nichelink._data.factors import factor
+from nichelink._data.numbers import as_numbers
 from nichelink._stats.outcomes import Classes, Number, Outcome
 from nichelink._utils.checks import listing, require_key
 from nichelink._utils.types import Array
@@ -17,8 +18,9 @@ def as_outcome(name: str, values: pd.Series, patient: Array, reference: object =
             f"{name!r} has only one class or value, {listing(values.unique())}, in the selected rows. "
             "An outcome needs at least two: check `mask_obs`."
         )
-    if pd.api.types.is_numeric_dtype(values) and n_levels > 2 and reference is None:
-        return _as_number(name, values, patient)
+    numbers = as_numbers(values, gaps_were_dropped=True)
+    if pd.api.types.is_numeric_dtype(numbers) and n_levels > 2 and reference is None:
+        return _as_number(name, numbers, patient)
     return _as_classes(name, values, patient, reference)
 
 

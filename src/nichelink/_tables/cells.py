@@ -12,7 +12,7 @@ import pandas as pd
 from nichelink._tables.names import Paths, name_files, repeated, tidy_names
 from nichelink._tables.sources import open_source
 from nichelink._tables.table import Table
-from nichelink._tables.values import Kind, warn_if_nearly_numbers
+from nichelink._tables.values import Kind, unclear_mark, warn_if_nearly_numbers
 from nichelink._utils.checks import listing, require_positive, warn
 from nichelink._utils.groups import is_constant_within
 from nichelink._utils.names import is_id, loose
@@ -180,6 +180,7 @@ def _signs_to_calls(labels: pd.Categorical, where: str) -> Array:
 def _read_table(table: Table, layout: Layout, as_text: set[int], microns_per_unit: float) -> Cells:
     text = {name: i for name, i in layout.text.items() if i is not None}
     groups = _measured_columns(table, layout)
+    _refuse_unlike_axes(table, layout.axes)
 
     kinds: dict[int, Kind] = {i: "float64" for axis in layout.axes for i in axis}
     kinds |= dict.fromkeys(text.values(), "text")
@@ -203,7 +204,8 @@ def _read_table(table: Table, layout: Layout, as_text: set[int], microns_per_uni
 
     for i in others:
         if kinds[i] == "auto":
-            warn_if_nearly_numbers(values[i], table.header[i])
+            may_be_marker = i in layout.undecided and _is_text_that_varies(values[i], obs.get("image"))
+            warn_if_nearly_numbers(values[i], table.header[i], may_be_marker=may_be_marker)
     titles = [table.header[i] for i in others]
     if not layout.keeps_case:
         titles = [re.sub(r"[ .]+", "_", title.lower()) for title in titles]
@@ -219,6 +221,23 @@ def _read_table(table: Table, layout: Layout, as_text: set[int], microns_per_uni
     for group, columns in groups.items():
         measured[group] = {name: values[i] for name, i in columns.items()}
     return Cells(table.name, position, obs, measured, undecided)
+
+
+def _is_text_that_varies(values: Any, images: pd.Categorical | None) -> bool:
+    """Tell whether a column is text that differs within an image, as a patient's stage does not."""
+    if not isinstance(values, pd.Categorical):
+        return False
+    return images is None or images.codes.min() < 0 or describes_cells(values.codes, images.codes)
+
+
+def _refuse_unlike_axes(table: Table, axes: list[list[int]]) -> None:
+    """Refuse an x of 14.240 beside a y of 350. A program that rounds to three decimals does so on both axes."""
+    columns = [i for axis in axes[:2] for i in axis]
+    doubtful = [i for i in columns if i in table.doubtful]
+    if 0 < len(doubtful) < len(columns):
+        raise ValueError(
+            f"{table.name}, column {table.header[doubtful[0]]!r}: {unclear_mark(table.doubtful[doubtful[0]])}."
+        )
 
 
 def _measured_columns(table: Table, layout: Layout) -> dict[str, dict[str, int]]:

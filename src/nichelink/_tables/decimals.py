@@ -35,6 +35,18 @@ def decimal_mark(rows: Iterable[Sequence[str]]) -> str | None:
     return "," if lead_of_points < 0 else "."
 
 
+def doubtful_points(rows: Iterable[Sequence[str]]) -> dict[int, str]:
+    """Return each column of the likes of 14.240, with one of its values, if no number shows what the point means."""
+    doubtful = {}
+    for i, column in enumerate(zip(*rows, strict=True)):
+        text = "\n".join(map(str.strip, column))
+        if any(mark in text and _SHOWS_MARK[mark].search(text) for mark in ".,"):
+            return {}
+        if match := _COULD_GROUP["."].search(text):
+            doubtful[i] = match[0]
+    return doubtful
+
+
 def are_lists(values: Iterable[str]) -> bool:
     """Tell lists of whole numbers, such as a patient's cores ``9,10``, from numbers with a decimal comma."""
     lists = {tuple(value.strip().split(",")) for value in values if "," in value}

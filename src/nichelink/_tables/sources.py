@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet
 from bs4 import UnicodeDammit
 
-from nichelink._tables.decimals import decimal_mark
+from nichelink._tables.decimals import decimal_mark, doubtful_points
 from nichelink._tables.files import first_bytes, naming, open_bytes, require_modest_expansion, uncompressed
 from nichelink._tables.headers import TITLE_ROWS, Header, Rows, count_rows_of_units, find_header
 from nichelink._tables.workbooks import StoredFraction, read_workbook
@@ -42,6 +42,8 @@ class Source(NamedTuple):
     """Yields the columns at the given positions, a run of rows at a time."""
     decimal: str | None = "."
     """The decimal mark, or None where the first rows leave it in doubt."""
+    doubtful: Mapping[int, str] = {}
+    """The columns whose points are taken for decimal points without proof, each with one of its values."""
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -106,7 +108,10 @@ def from_rows(rows: Rows, wanted: set[str]) -> Source:
 
     # Where fractions are stored as numbers, a comma is in a cell that the spreadsheet itself took for text.
     stores_fractions = any(StoredFraction in map(type, row) for row in body)
-    return Source(list(rows[first]) if rows else [], sample, batches, "." if stores_fractions else decimal_mark(sample))
+    header = list(rows[first]) if rows else []
+    if stores_fractions:
+        return Source(header, sample, batches)
+    return Source(header, sample, batches, decimal_mark(sample), doubtful_points(sample))
 
 
 def _decode(content: bytes) -> tuple[str, str | None]:
@@ -138,6 +143,8 @@ def _find_separator(text: str, wanted: set[str]) -> tuple[str, Header]:
 
 def _fit_header(header: list[str], rows: Rows, *, may_have_row_names: bool) -> list[str]:
     """Give the header as many names as every row has values, where the difference is only an unnamed column."""
+    # A stray note has no say, or a sound row would be blamed for it later.
+    rows = [row for row in rows if len(row) > 1] or rows
     widths = {len(row) for row in rows}
     if len(widths) != 1:
         return header
@@ -179,7 +186,7 @@ def _from_text(path: Path, head: bytes, wanted: set[str]) -> Source:
         read = pyarrow.csv.ReadOptions(column_names=names, skip_rows=n_lines, encoding=encoding, block_size=2**24)
         return _stream_text(path, read, separator, [names[i] for i in columns])
 
-    return Source([name.strip() for name in header], sample, batches, decimal_mark(sample))
+    return Source([name.strip() for name in header], sample, batches, decimal_mark(sample), doubtful_points(sample))
 
 
 def _stream_text(path: Path, read: Any, separator: str, names: list[str]) -> Iterator[list[pa.Array]]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from nichelink._tables.files import naming
 from nichelink._tables.sources import Source
 from nichelink._tables.values import BadValueError, Kind, convert, join
+from nichelink._utils.checks import listing, warn
 from nichelink._utils.missing import MISSING
 from nichelink._utils.names import loose
 from nichelink._utils.parallel import run, with_progress
@@ -30,6 +31,7 @@ class Table:
             name,
         )
         self._decimal = source.decimal
+        self.doubtful = source.doubtful
         self._loose = [loose(column) for column in self.header]
 
     def find(self, *names: str) -> int | None:
@@ -73,4 +75,10 @@ class Table:
                     converted[i].append(column)
         if not sum(map(len, converted[columns[0]])):
             raise ValueError(f"{self.name} has a header but no rows. Leave it out, or export it again.")
-        return {i: join(converted.pop(i), kind) for i, kind in kinds.items()}
+        values = {i: join(converted.pop(i), kind) for i, kind in kinds.items()}
+        if doubtful := [i for i in self.doubtful if i in values and values[i].dtype.kind in "if"]:
+            warn(
+                f"{self.name}: the point in numbers such as {self.doubtful[doubtful[0]]!r} is read as a decimal point, "
+                f"in {listing(self.header[i] for i in doubtful)}. If it marks thousands, save the file without it."
+            )
+        return values

@@ -1,6 +1,7 @@
 """Turn a column of text into numbers, calls or labels."""
 
 import re
+import string
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -26,7 +27,12 @@ _SORTED_DIGITS = 12
 _PROBED_VALUES = 20
 # The other letters spell 1e5, NaN and infinity.
 _NEVER_IN_A_NUMBER = re.compile(r"[b-dghj-mo-su-xz_:/]|\d-", re.IGNORECASE)
-_PLAIN_NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?"
+_PLAIN_NUMBER = r"[-+]?\d*[.,]?\d+(?:[eE][-+]?\d+)?"
+_LEVELS_PER_WORD = 8
+_MOST_LEVELS_COMPARED = 10_000
+_AS_USUALLY_TYPED = {ord("\N{NO-BREAK SPACE}"): " "} | {
+    ord(letter) + ord("\N{FULLWIDTH DIGIT ZERO}") - ord("0"): letter for letter in string.ascii_letters + string.digits
+}
 
 
 class BadValueError(ValueError):
@@ -37,14 +43,42 @@ class NotANumberError(BadValueError):
     """Text where a number belongs."""
 
 
-def warn_if_nearly_numbers(values: Any, name: str) -> None:
+def warn_if_nearly_numbers(values: Any, name: str, *, may_be_marker: bool = False) -> None:
     """Tell the user when a few words have made a column of numbers text."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         levels = values.dtype.categories
-        words = levels[~levels.str.fullmatch(_PLAIN_NUMBER)]
+        is_number = levels.str.fullmatch(_PLAIN_NUMBER)
+        words, numbers = levels[~is_number], levels[is_number]
+        if words.empty or numbers.empty:
+            return
         # A few codes, such as the stages 2, 3 and 4a, are rightly text.
-        if 0 < 8 * len(words) <= len(levels):
+        has_fractions = numbers.str.contains(".", regex=False).any()
+        if may_be_marker or has_fractions or _LEVELS_PER_WORD * len(words) <= len(levels):
             warn(f"{name!r} is read as text, because of {listing(words)}. If it holds numbers, correct those.")
+
+
+def unclear_mark(value: str) -> str:
+    """Say that a number such as 1,234 can be read in two ways."""
+    return (
+        f"the {'comma' if ',' in value else 'point'} in {value!r} could mark decimals or thousands. "
+        "Save the file with decimal points and no thousands separator"
+    )
+
+
+def plain_label(label: str) -> str:
+    """Drop what can hardly be seen: no-break spaces, full-width letters and digits, and macOS's separate accents."""
+    return unicodedata.normalize("NFC", label).translate(_AS_USUALLY_TYPED)
+
+
+def warn_if_spelled_twice(labels: pd.Categorical, name: str) -> None:
+    """Tell the user of labels such as "Tumor" and "TUMOR", which stay apart since ids may differ in just that."""
+    if len(labels.categories) > _MOST_LEVELS_COMPARED:
+        return
+    first: dict[str, str] = {}
+    for label in map(str, labels.categories):
+        if (other := first.setdefault(_as_typed(label), label)) != label:
+            warn(f"{name!r} has both {other!r} and {label!r}, which are kept apart. If they are one, correct them.")
+            return
 
 
 def _as_typed(label: str) -> str:
@@ -99,11 +133,7 @@ def _own_mark(column: pa.Array) -> str:
         if pc.any(pc.and_not(pc.match_substring_regex(column, rf"^-?\d+[{mark}]\d+$"), unclear)).as_py():
             return mark
     if pc.any(unclear).as_py() and not pc.any(pc.match_substring_regex(column, r"\pL")).as_py():
-        value = column.filter(unclear)[0].as_py()
-        raise BadValueError(
-            f"the {'comma' if ',' in value else 'point'} in {value!r} could mark decimals or thousands. "
-            "Save the file with decimal points and no thousands separator"
-        )
+        raise BadValueError(unclear_mark(column.filter(unclear)[0].as_py()))
     return "."
 
 
@@ -152,7 +182,7 @@ def _are_codes(column: pa.Array, decimal: str | None) -> bool:
     """Tell whether values only look like numbers: the list 9,10, the ids 007 and 1E5, or one too long for a float."""
     if decimal != "." and are_lists(column[:_VALUES_SEEN_FOR_LISTS].drop_null().to_pylist()):
         return True
-    return bool(pc.any(pc.match_substring_regex(column, r"^\s*(0\d+|\d+[eE]\d+|\d{16,})\s*$")).as_py())
+    return bool(pc.any(pc.match_substring_regex(column, r"^\s*(0\d+|\d+[eE]\d+|\d{16,}(\.0)?)\s*$")).as_py())
 
 
 def _are_true_or_false(column: pa.Array) -> bool:
@@ -163,11 +193,9 @@ def convert(column: pa.Array, kind: Kind, decimal: str | None) -> pa.Array:
     """Convert one batch of a column."""
     if kind == "text":
         encoded = column.cast(pa.string()).dictionary_encode()
-        # A pasted label may have a no-break space, and look just like the typed one.
-        labels = pc.replace_substring(encoded.dictionary, "\N{NO-BREAK SPACE}", " ")
+        labels = encoded.dictionary
         if not pc.all(pc.string_is_ascii(labels), min_count=0).as_py():
-            # So may one whose accents are characters of their own, as macOS writes them.
-            labels = pa.array([unicodedata.normalize("NFC", label) for label in labels.to_pylist()], pa.string())
+            labels = pa.array(list(map(plain_label, labels.to_pylist())), pa.string())
         tidy = _tidy(labels).dictionary_encode()
         return pa.DictionaryArray.from_arrays(tidy.indices.take(encoded.indices), tidy.dictionary)
     if kind == "call":

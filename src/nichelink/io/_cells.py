@@ -14,6 +14,7 @@ from nichelink._results.design import STUDY_KEY, reader_record
 from nichelink._results.frames import frame, safe_name
 from nichelink._tables.cells import CELL_PARTS, Cells
 from nichelink._tables.names import tidy_names
+from nichelink._tables.values import warn_if_spelled_twice
 from nichelink._utils.checks import require_choice
 from nichelink._utils.names import position, unique_names
 from nichelink._utils.types import Array
@@ -48,6 +49,10 @@ def to_anndata(cells: Cells, intensity: Intensity = None) -> AnnData:
         if group == "positive" or several_parts:
             columns = measured.pop(group)
             layers[group] = _stack([columns.get(channel) for channel in channels], n_cells)
+
+    for name, values in cells.obs.items():
+        if isinstance(values, pd.Categorical):
+            warn_if_spelled_twice(values, name)
 
     index = _row_numbers(n_cells)
     obs_names = tidy_names(map(safe_name, cells.obs), taken=[])

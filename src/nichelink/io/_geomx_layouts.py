@@ -13,7 +13,7 @@ from nichelink._tables.headers import TITLE_ROWS, Rows
 from nichelink._tables.names import repeated, tidy_names
 from nichelink._tables.sources import from_rows
 from nichelink._tables.table import Table
-from nichelink._tables.values import Kind, one_spelling
+from nichelink._tables.values import Kind, one_spelling, warn_if_nearly_numbers, warn_if_spelled_twice
 from nichelink._utils.checks import listing, warn
 from nichelink._utils.names import is_id, loose, position
 from nichelink._utils.types import Array
@@ -35,6 +35,8 @@ _TARGET_LABELS = {"code_class": "CodeClass", "analyte": "AnalyteType", "group": 
 ROI_TITLES = sum(_ROI_LABELS.values(), ())
 TITLES = (*ROI_TITLES, *_TARGET)
 SHEETS = ("segmentproperties", "targetcountmatrix", "bioprobecountmatrix", "targetproperties", "bioprobeproperties")
+
+_TITLE_COLUMNS = 10
 
 # Both are compared with loose names.
 _DESCRIBES_PROBES = re.compile(r"(probe|target|gene|genom|hugo|accession|analyte|codeclass|systematic).*")
@@ -79,13 +81,27 @@ def from_sheets(sheets: dict[str, Rows], name: str) -> Export | None:
         return Export(obs, Probes(var, probes[0].values), probes[-1])
 
     wanted = set(map(loose, _TARGET))
-    for rows in sheets.values():
+    for rows in map(_with_titles_on_the_left, sheets.values()):
         for i, row in enumerate(rows[: 10 * TITLE_ROWS]):
-            first = next((j + 1 for j, cell in enumerate(row[:10]) if loose(cell) in wanted), None)
+            ends = [*range(len(row))[:_TITLE_COLUMNS], *range(len(row))[-_TITLE_COLUMNS:]]
+            first = next((j + 1 for j in ends if loose(row[j]) in wanted), None)
             if first is not None:
                 has_properties = any(any(each[first:]) for each in rows[:i])
                 return _transposed(rows, i, first, name) if has_properties else _matrix(rows[i:], name)
     return None
+
+
+def _with_titles_on_the_left(rows: Rows) -> Rows:
+    """Turn round a sheet with a column per ROI whose last column, and not its first, names their properties."""
+    top = rows[: 10 * TITLE_ROWS]
+    filled = (j for j in reversed(range(len(rows[0]) if rows else 0)) if any(row[j] for row in top))
+    last = next(filled, None)
+    if last is None:
+        return rows
+    titles = set(map(loose, ROI_TITLES))
+    on_left, on_right = (len(titles.intersection(loose(row[j]) for row in top)) for j in (0, last))
+    has_targets = any(loose(cell) in map(loose, _TARGET) for row in top for cell in row[: last + 1][-_TITLE_COLUMNS:])
+    return [row[last::-1] for row in rows] if on_right > on_left and has_targets else rows
 
 
 def _table(rows: Rows, expected: tuple[str, ...], name: str) -> Table:
@@ -123,7 +139,8 @@ def _transposed(rows: Rows, header_row: int, first: int, name: str) -> Export:
     obs = _rois(_table([[row[j] for row in properties] for j in [0, *columns]], ROI_TITLES, name))
     if len(obs) != len(columns):
         raise ValueError(f"{name} has a column of values that names no ROI above it. Remove it.")
-    header = [*rows[header_row][:first], *map(str, range(first, len(rows[0])))]
+    roi_in = dict(zip(columns, obs.index, strict=True))
+    header = [*rows[header_row][:first], *(roi_in.get(j, "") for j in range(first, len(rows[0])))]
     probes = _probes(_table([header, *rows[header_row + 1 :]], _TARGET, name), columns)
     return Export(obs, probes, probes)
 
@@ -173,9 +190,12 @@ def _obs(table: Table, known: dict[str, int], values: dict[int, Any]) -> pd.Data
     obs = pd.DataFrame({key: values[i] for key, i in columns.items()}).dropna(axis=1, how="all")
     if any(loose(value) in ("total", "totals", "sum", "grandtotal") for value in obs.iloc[-1]):
         raise ValueError(f"{table.name} ends in a row of totals, which is not an ROI. Remove it.")
-    for key in obs.columns.difference(["name", "image", "roi"]):
-        if not is_id(key):
+    for key in obs.select_dtypes("category"):
+        if key in ("name", "image", "roi") or is_id(key):
+            warn_if_spelled_twice(pd.Categorical(obs[key]), key)
+        else:
             obs[key] = one_spelling(obs[key])
+            warn_if_nearly_numbers(obs[key], key)
     parts = obs[["name"]] if "name" in obs and obs["name"].notna().all() else obs.filter(["image", "roi", "segment"])
     obs.index = pd.Index(
         [" | ".join(map(str, row)) for row in parts.to_numpy()] if parts.size else obs.index.astype(str)

@@ -1,19 +1,23 @@
 """The control probes from which `pp.normalize_controls` chooses."""
 
 import numpy as np
+from anndata import AnnData
 from matplotlib.figure import Figure
 
 from nichelink._data.columns import column, dense
 from nichelink._data.factors import factor
+from nichelink._data.feature_sources import SCALE_COLUMN
 from nichelink._results.tables import table_of
 from nichelink._utils.checks import require_key
-from nichelink._utils.types import Data
+from nichelink._utils.types import Array, Data
 from nichelink.get._settings import declared_batch
 from nichelink.pl._style import GREY, MAX_PANELS, ORANGE, finish, name_ticks, new_panels
 
 
 def controls(data: Data, *, batch_key: str | None = None, table_key: str | None = None) -> Figure:
     """Draw each GeoMx control's raw counts by batch. Normalise with controls that agree, and that batches move least.
+
+    A table without raw counts shows its normalised values, and says so on the axis.
 
     Parameters
     ----------
@@ -36,13 +40,12 @@ def controls(data: Data, *, batch_key: str | None = None, table_key: str | None 
         raise ValueError(f"One figure holds 1 to {MAX_PANELS} controls, but the table has {len(probes)}.")
     batch_key = batch_key or declared_batch(data, table_key) or "image"
     batch, batches = factor(column(adata, batch_key)).used()
-    counts = dense(adata.layers.get("counts", adata.X)[:, probes.index])
-    log_counts = np.log2(np.maximum(counts, 1))
+    logs, quantity = _log2_values(adata, probes.index.to_numpy())
 
     places = np.arange(len(batches))
     width = float(np.clip(0.17 * len(batches), 3.2, 5))
     figure, axes = new_panels(len(probes), n_columns=3, width=width, height=2.7, sharex=True)
-    for ax, (_, probe), values in zip(axes, probes.iterrows(), log_counts.T, strict=True):
+    for ax, (_, probe), values in zip(axes, probes.iterrows(), logs.T, strict=True):
         ax.boxplot(
             [values[batch == code] for code in places],
             positions=places,
@@ -54,5 +57,18 @@ def controls(data: Data, *, batch_key: str | None = None, table_key: str | None 
         ax.set_title(f"{probe['name']} ({probe.get('class', 'control')})", fontsize="medium")
         name_ticks(ax.xaxis, places, batches)
     figure.supxlabel(batch_key, fontsize="medium")
-    figure.supylabel("log2 count", fontsize="medium")
+    figure.supylabel(quantity, fontsize="medium")
     return finish(figure)
+
+
+def _log2_values(adata: AnnData, columns: Array) -> tuple[Array, str]:
+    """Return some targets on a log2 scale, from the raw counts if the table has them, and what they are."""
+    values = dense(adata.layers.get("counts", adata.X)[:, columns])
+    scales = set() if "counts" in adata.layers else set(adata.obs.get(SCALE_COLUMN, []))
+    if "log2 normalised" in scales:
+        return values, "log2 normalised value"
+    if "normalised" in scales:
+        # Normalised values may lie below one, so only those without a logarithm are raised.
+        floor = values[values > 0].min(initial=1)
+        return np.log2(np.maximum(values, floor)), "log2 normalised value"
+    return np.log2(np.maximum(values, 1)), "log2 count"

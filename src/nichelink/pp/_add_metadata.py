@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from nichelink._results.tables import is_spatialdata, table_of
 from nichelink._results.writing import Edits, edit
 from nichelink._tables.sources import open_source
 from nichelink._tables.table import Table
-from nichelink._tables.values import Kind, one_spelling, warn_if_nearly_numbers
+from nichelink._tables.values import Kind, one_spelling, plain_label, warn_if_nearly_numbers
 from nichelink._utils.checks import as_list, listing, warn
 from nichelink._utils.groups import first_rows
 from nichelink._utils.missing import is_missing
@@ -145,7 +144,7 @@ def _keep_category_order(rows: pd.DataFrame, source: pd.DataFrame, header: list[
     for key, values in source.select_dtypes("category").items():
         if (i := header.index(str(key).strip())) in rows:
             text = pd.Categorical(rows[i]).rename_categories(str)
-            order = dict.fromkeys([name.strip() for name in factor(values).names] + list(text.categories))
+            order = dict.fromkeys([plain_label(name).strip() for name in factor(values).names] + list(text.categories))
             rows[i] = text.set_categories(list(order), ordered=values.cat.ordered)
     return rows
 
@@ -175,7 +174,7 @@ def _match(ours: pd.Series, theirs: pd.Series) -> Array:
         return re.sub(r"^0+(?=\d)|\.0$", "", text) if is_number else text
 
     codes, names = factor(ours)
-    names = [unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ").strip() for name in names]
+    names = [plain_label(name).strip() for name in names]
     offered = set(theirs)
     left = [
         pd.Series({text: simplified(text) for text in side}, dtype=object).drop_duplicates(keep=False)
