@@ -4,16 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Factor
+from nichelink._data.inputs import Inputs
 from nichelink._stats.outcomes import Outcome
 from nichelink._stats.robust import Adjuster
 from nichelink._utils.checks import warn
-from nichelink._utils.groups import group_means
+from nichelink._utils.groups import first_rows, group_means, ratio
 from nichelink._utils.types import Array
 
 _MAX_BATCHES = 100
+_FOLLOWS_FROM_P = 0.05
 _ALL_BUT_EQUAL = 0.8
 """The share of an outcome's variance that the batch explains, from which the user is told."""
 
@@ -23,16 +26,20 @@ def batches_to_adjust_for(cohort: Cohort, rows: Array, named: Sequence[object]) 
     key = cohort.design.batch_key
     if key is None or key in named:
         return None
-    batch = cohort.identifiers(key).take(rows).codes
-    # The batch of a single patient is a part of how patients differ, which every test allows for. Those count as one.
-    patients_per_batch = pd.Series(cohort.patients.codes[rows]).groupby(batch).nunique().to_numpy()
-    batch = pd.factorize(np.where(patients_per_batch[batch] > 1, batch, -1), sort=True)[0]
+    batch = _shared_batches(cohort, rows, key)
     if batch.max() >= _MAX_BATCHES:
         raise ValueError(
             f"{key!r} has {batch.max() + 1:,} batches, over the {_MAX_BATCHES} that a test can adjust for. Declare "
             "larger batches, or pass `adjust_for_batch=False`."
         )
     return batch if batch.any() else None
+
+
+def _shared_batches(cohort: Cohort, rows: Array, key: str) -> Array:
+    """Code the rows' batches. That of a single patient is a part of how patients differ, so those count as one."""
+    batch = cohort.identifiers(key).take(rows).codes
+    patients_per_batch = pd.Series(cohort.patients.codes[rows]).groupby(batch).nunique().to_numpy()
+    return pd.factorize(np.where(patients_per_batch[batch] > 1, batch, -1), sort=True)[0]
 
 
 def with_batches(covariates: Array, batch: Array | None) -> Array:
@@ -71,3 +78,33 @@ def batch_decides(batch: Array | None, patients: Factor, outcome: Outcome, name:
         "tests adjust for the batch, and rest only on the batches in which the outcome varies, if there are any."
     )
     return True
+
+
+def batch_that_follows(cohort: Cohort, inputs: Inputs) -> Array | None:
+    """Return each row's batch if the patients' outcome differs between batches, and tell the user.
+
+    A model could then score without any biology. A patient in several batches counts for the first.
+    """
+    outcome = inputs.outcome
+    if inputs.params.unit == "row" or not outcome.is_per_patient or cohort.design.batch_key is None:
+        return None
+    if cohort.design.batch_key in (inputs.params.outcome, *inputs.params.covariates):
+        return None
+    first = first_rows(outcome.patient, outcome.n_patients)
+    batch = _shared_batches(cohort, inputs.rows[first], cohort.design.batch_key)
+    n_batches, n_patients = batch.max() + 1, len(batch)
+    if not 1 < n_batches < n_patients:
+        return None
+
+    # A one-way analysis of variance of each class's share, the number, or the events beyond those expected.
+    values = outcome.take(first).ideal_predictions()
+    explained = ratio(group_means(values, batch, n_batches)[batch].var(axis=0), values.var(axis=0), 0).max()
+    pvalue = special.betaincc((n_batches - 1) / 2, (n_patients - n_batches) / 2, min(explained, 1))
+    if pvalue > _FOLLOWS_FROM_P:
+        return None
+    verdict = "all but determines" if explained >= _ALL_BUT_EQUAL else "goes with"
+    warn(
+        f"The batch {verdict} {inputs.params.outcome!r}: it explains {explained:.0%} of it, and a model could learn "
+        "that instead of the biology. So the score compares only patients of the same batch."
+    )
+    return batch[outcome.patient]

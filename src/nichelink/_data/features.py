@@ -1,7 +1,7 @@
 """The features that a test or a model reads from a table."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,17 @@ class Features:
     resolution: float
     """The relative rounding error of the stored values."""
 
+    def take(self, positions: Array) -> "Features":
+        """Keep or reorder some features."""
+        return replace(
+            self,
+            values=self.values[:, positions],
+            names=[self.names[position] for position in positions],
+            logged=self.logged[positions],
+            described=self.described.iloc[positions].reset_index(drop=True),
+            columns=self.columns[positions],
+        )
+
     @property
     def is_log2(self) -> Array:
         """Which features are known to be on a log2 scale."""
@@ -64,6 +75,7 @@ def read_features(
     families: Sequence[str] | None = None,
     covariates: Sequence[str] = (),
     mirrors: bool = False,
+    for_tests: bool = False,
 ) -> Features:
     """Read features from ``X``, a layer or ``obsm``. The outcome and the covariates are never among them.
 
@@ -72,6 +84,9 @@ def read_features(
     require_choice("transform", transform, ("auto", "log1p", "none", None))
     source, described = feature_source(adata, layer, use_rep)
     chosen = _chosen_by_mask(described, mask_var)
+    if for_tests and mask_var is None and "near" in set(described.get("family", [])):
+        # `contact` is there for models. A test of it would call a change in abundance a change in a pair.
+        chosen = chosen & (described["family"] != "contact").to_numpy()
     if families is not None:
         chosen = chosen & _in_families(described, as_list(families))
     is_outcome = described.index.isin([outcome, *(name for name in covariates if name not in adata.obs)])

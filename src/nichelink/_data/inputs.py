@@ -12,12 +12,13 @@ from nichelink._data.columns import column, row_values
 from nichelink._data.covariates import code_covariates, covariate_values
 from nichelink._data.factors import Factor
 from nichelink._data.features import Features, read_features
+from nichelink._data.follow_up import read_follow_up
 from nichelink._data.masks import describe_mask, drop_missing, select_rows
-from nichelink._data.outcomes import as_outcome
+from nichelink._data.outcomes import as_outcome, as_survival
 from nichelink._results.tests import OutcomeParams, SelectionParams
-from nichelink._stats.outcomes import Outcome
+from nichelink._stats.outcomes import Outcome, Survival
 from nichelink._utils.checks import as_list, require_choice, require_key
-from nichelink._utils.types import Array, Mask, Transform, Unit
+from nichelink._utils.types import Array, Mask, OutcomeKey, Transform, Unit
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,7 @@ class Selection:
     unit: Unit
     covariates: str | Sequence[str] = ()
     families: Sequence[str] | None = None
+    for_tests: bool = False
 
     def __post_init__(self) -> None:
         require_choice("unit", self.unit, ("patient", "row"))
@@ -51,6 +53,7 @@ class Selection:
             transform=self.transform,
             outcome=outcome,
             families=self.families,
+            for_tests=self.for_tests,
             covariates=as_list(self.covariates),
         )
 
@@ -109,33 +112,67 @@ class Inputs:
         )
 
 
+def outcome_keys(outcome: OutcomeKey) -> list[str]:
+    """Return the columns that an outcome names. Of survival, the event comes last."""
+    if isinstance(outcome, str):
+        return [outcome]
+    if not isinstance(outcome, tuple | list) or len(outcome) != 2:
+        raise ValueError(f"`outcome` must be a column, or (time_key, event_key) for survival, not {outcome!r}.")
+    return [*as_list(outcome[0]), str(outcome[1])]
+
+
+def time_key_of(keys: list[str]) -> str | list[str]:
+    """Return the column of durations, or the two of dates, from a survival outcome's columns."""
+    return keys[0] if len(keys) == 2 else keys[:-1]
+
+
 def read_inputs(
-    cohort: Cohort, outcome: str, selection: Selection, reference: object = None, *, also_needed: str | None = None
+    cohort: Cohort,
+    outcome: OutcomeKey,
+    selection: Selection,
+    reference: object = None,
+    *,
+    also_needed: str | None = None,
+    horizon: float | None = None,
 ) -> Inputs:
     """Read the rows that have the outcome, the covariates and any column that is `also_needed`."""
-    adata = cohort.adata
-    covariate_keys = as_list(selection.covariates)
-    require_key(outcome, [*adata.obs.columns, *adata.var_names], "`obs` or `var_names`")
-    if selection.layer is not None and selection.use_rep is not None and outcome in adata.obs:
+    adata, keys = cohort.adata, outcome_keys(outcome)
+    is_survival = len(keys) > 1
+    name = " to ".join(keys[:-1]) if is_survival else keys[0]
+    require_key(keys[0], [*adata.obs.columns, *adata.var_names], "`obs` or `var_names`")
+    if selection.layer is not None and selection.use_rep is not None and keys[0] in adata.obs:
         raise ValueError("Features come from either `layer` or `use_rep`. Pass only one of them.")
-    if outcome in covariate_keys:
-        raise ValueError(f"The covariate {outcome!r} duplicates the outcome. Leave it out.")
+    if repeated := set(keys) & set(as_list(selection.covariates)):
+        raise ValueError(f"The covariate {min(repeated)!r} duplicates the outcome. Leave it out.")
+    if (horizon if not is_survival else reference) is not None:
+        unused = "`reference` is for classes" if is_survival else "`horizon` is for survival"
+        raise ValueError(f"{unused}, and has no use with {outcome!r}. Leave it out.")
 
-    values = row_values(adata, outcome, selection.layer)
     selected = select_rows(adata, selection.mask_obs)
-    with_outcome = selected[drop_missing(values.iloc[selected], outcome)]
+    if is_survival:
+        with_outcome = read_follow_up(cohort, selected, time_key_of(keys), keys[-1]).rows
+    else:
+        values = row_values(adata, name, selection.layer)
+        with_outcome = selected[drop_missing(values.iloc[selected], name)]
     n_missing_outcome = len(selected) - len(with_outcome)
     if also_needed is not None:
         with_outcome = with_outcome[drop_missing(column(adata, also_needed).iloc[with_outcome], also_needed)]
     rows, covariates = selection.read_covariates(adata, with_outcome)
+
     patients = cohort.patients.take(rows)
-    target = as_outcome(outcome, values.iloc[rows], selection.units(patients), reference)
-    features = selection.features(adata, rows, outcome)
+    if is_survival:
+        _, time, event = read_follow_up(cohort, rows, time_key_of(keys), keys[-1])
+        target: Outcome = as_survival(time, event, selection.units(patients), horizon)
+    else:
+        target = as_outcome(name, values.iloc[rows], selection.units(patients), reference)
+    features = selection.features(adata, rows, name)
     params = OutcomeParams(
         **vars(selection.params(adata, len(selected), len(features.names))),
-        outcome=outcome,
+        outcome=name,
         classes=target.classes,
         reference=None if reference is None else target.classes[0],
+        follow_up=keys if is_survival else None,
+        horizon=target.horizon if isinstance(target, Survival) else None,
         n_missing_outcome=n_missing_outcome,
     )
     return Inputs(rows, features, target, patients, covariates, params)

@@ -28,7 +28,7 @@ class StoredInputs(NamedTuple):
 
     values: Array
     features: Features | None
-    """The columns that are not covariates, as the table describes them."""
+    """The columns that are not covariates, in the same order, as the table describes them."""
 
 
 def describe_inputs(inputs: Inputs) -> pd.DataFrame:
@@ -67,7 +67,8 @@ def reread_inputs(adata: AnnData, rows: Array, params: SelectionParams, wanted: 
     features = read_features(
         adata, rows, layer=params.layer, use_rep=params.use_rep, mask_var=feature_names, transform="none", mirrors=True
     )
-    values[:, ~is_covariate] = features.values[:, pd.Index(features.names).get_indexer(feature_names)]
+    features = features.take(pd.Index(features.names).get_indexer(feature_names))
+    values[:, ~is_covariate] = features.values
     return StoredInputs(values, features)
 
 

@@ -5,8 +5,11 @@ import pandas as pd
 
 from nichelink._data.factors import factor
 from nichelink._data.numbers import as_numbers
-from nichelink._stats.outcomes import Classes, Number, Outcome
-from nichelink._utils.checks import listing, require_key
+from nichelink._results.tests import OutcomeParams
+from nichelink._stats.hazards import signed_times
+from nichelink._stats.outcomes import Classes, Number, Outcome, Survival
+from nichelink._utils.checks import listing, require_key, require_positive
+from nichelink._utils.groups import first_rows
 from nichelink._utils.types import Array
 
 
@@ -50,3 +53,25 @@ def require_classes(name: str, outcome: Outcome) -> Classes:
     if not isinstance(outcome, Classes):
         raise ValueError(f"{name!r} is a number. Make it categorical, to compare groups.")
     return outcome
+
+
+def as_survival(time: Array, event: Array, patient: Array, horizon: float | None) -> Survival:
+    """Join times and events. The horizon is by default the time by which half the events have happened."""
+    if horizon is None:
+        first = first_rows(patient, int(patient.max()) + 1)
+        horizon = float(np.median(time[first][event[first]]))
+    else:
+        require_positive("horizon", horizon)
+        if not time[event].min() <= horizon < time.max():
+            raise ValueError(
+                f"`horizon` must lie between the first event at {time[event].min():g} and the longest follow-up at "
+                f"{time.max():g}, in the unit of the times, not at {horizon:g}."
+            )
+    return Survival(signed_times(time, event), patient, horizon=horizon)
+
+
+def stored_outcome(y: Array, patient: Array, params: OutcomeParams) -> Outcome:
+    """Rebuild an outcome of the kind that a record describes."""
+    if params.horizon is not None:
+        return Survival(y, patient, horizon=params.horizon)
+    return Classes(y, patient, tuple(params.classes)) if params.classes else Number(y, patient)

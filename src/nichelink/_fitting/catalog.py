@@ -1,19 +1,22 @@
 """The models by name: building one for an outcome, and storing its settings so that it can be built again."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 from sklearn.base import clone, is_classifier
 
+from nichelink._stats.outcomes import Outcome
 from nichelink._utils.checks import listing, require_key
-from nichelink.models import BART, BGLMM, OPLS, OPLSDA, GPBoost, LightGBM, Linear, RandomForest, XGBoost
+from nichelink.models import BART, BGLMM, OPLS, OPLSDA, Auto, Cox, GPBoost, LightGBM, Linear, RandomForest, XGBoost
 from nichelink.models._base import Model
 from nichelink.models._linear import OPLSModel
 from nichelink.models._wrapped import AnyEstimator
 
 MODELS: dict[str, Callable[[], Model]] = {
+    "auto": Auto,
+    "cox": Cox,
     "lightgbm": LightGBM,
     "random_forest": RandomForest,
     "xgboost": XGBoost,
@@ -28,11 +31,14 @@ MODELS: dict[str, Callable[[], Model]] = {
 }
 
 
-def build_model(model: Any, classes: Sequence[str], settings: str | None = None) -> Model:
-    """Return an unfitted model, with its settings checked, for classes, or for a number if there are none.
+def build_model(model: Any, outcome: Outcome, settings: str | None = None) -> Model:
+    """Return an unfitted model, with its settings checked, for this kind of outcome.
 
     `settings` is what :func:`settings_text` gave for the model of that name.
     """
+    classes = outcome.classes
+    if outcome.task == "survival" and not (isinstance(model, str | Model) and _as_model(model, False).takes_survival):
+        raise ValueError("This model does not predict survival. Use 'auto', 'cox' or 'lightgbm'.")
     built = _as_model(model, has_classes=len(classes) > 0)
     if settings:
         built.restore(_with_numbered_keys(json.loads(settings)))
@@ -40,7 +46,7 @@ def build_model(model: Any, classes: Sequence[str], settings: str | None = None)
         raise ValueError(
             f"This model takes two classes, not {len(classes)}. Choose two with `mask_obs`, or use 'lightgbm'."
         )
-    built.set_params(task="classification" if len(classes) else "regression")
+    built.set_params(task=outcome.task)
     built.check()
     if name_of(built):
         # The folds then run with the very values that are stored.

@@ -4,30 +4,35 @@ import numpy as np
 import pandas as pd
 
 from nichelink._fitting.cross_validation import FoldResult, Problem
-from nichelink._fitting.predictions import pool, score_predictions
+from nichelink._fitting.predictions import Pooled, pool, score_predictions
 from nichelink._fitting.rows import warn_if_underpowered
 from nichelink._results.models import Statistic
 from nichelink._stats.metrics import Predictions, auroc, curve
-from nichelink._stats.outcomes import Classes
 from nichelink._utils.groups import group_rows
 from nichelink._utils.parallel import Client, run
 from nichelink._utils.types import Array
+
+
+def _without_explanations(results: list[FoldResult], problem: Problem) -> Pooled:
+    return pool(
+        [result._replace(report=result.report._replace(explanation=None)) for result in results], problem.outcome
+    )
 
 
 def spread_of_repeats(problem: Problem, patient: Array, repeats: list[list[FoldResult]]) -> pd.Series:
     """Return each metric's SD across the repeats."""
     tables = []
     for results in repeats:
-        rows, predictions, *_ = pool(results, problem.outcome)
+        rows, predictions, *_ = _without_explanations(results, problem)
         unused = np.random.default_rng(0)
         tables.append(score_predictions(predictions, problem.outcome.take(rows), patient[rows], 0, unused))
     return pd.concat(tables).groupby("metric")["value"].std()
 
 
 def permutation_test(
-    problem: Problem, observed: list[FoldResult], n_permutations: int, rng: np.random.Generator, client: Client
+    problem: Problem, observed: list[list[FoldResult]], n_permutations: int, rng: np.random.Generator, client: Client
 ) -> tuple[Statistic, Array]:
-    """Score one cross-validation, and as many on permuted outcomes, each with folds stratified on its own."""
+    """Score a cross-validation on each permuted outcome, with folds stratified on that, against the repeats' mean."""
     warn_if_underpowered(problem.outcome)
 
     def permute(rng: np.random.Generator) -> float:
@@ -39,13 +44,14 @@ def permutation_test(
         return _statistic(version, [result for result in results if result is not None]).value
 
     null = run(permute, rng.spawn(n_permutations), "Permutations", client, holds_gil=problem.model.holds_gil)
-    return _statistic(problem, observed), np.array(null)
+    each = [_statistic(problem, results) for results in observed]
+    return Statistic(each[0].name, float(np.mean([statistic.value for statistic in each]))), np.array(null)
 
 
 def _statistic(problem: Problem, results: list[FoldResult]) -> Statistic:
-    rows, predictions, *_ = pool(results, problem.outcome)
+    rows, predictions, *_ = _without_explanations(results, problem)
     patient = problem.outcome.take(rows).patient
-    name = "auroc" if isinstance(problem.outcome, Classes) else "q2"
+    name, _ = problem.outcome.headline
     if problem.outcome.is_per_patient:
         return Statistic(f"patient_{name}", float(predictions.by_patient(patient).metrics()[name]))
     if name == "q2":

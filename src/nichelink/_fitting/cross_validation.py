@@ -1,13 +1,15 @@
 """The one cross-validation loop of `tl.predict`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import clone
 
-from nichelink._stats.outcomes import Outcome
+from nichelink._fitting.samples import Preparation
+from nichelink._stats.hazards import RiskSets
+from nichelink._stats.outcomes import Outcome, Survival
 from nichelink._utils.groups import first_rows, group_means
 from nichelink._utils.parallel import Client, run
 from nichelink._utils.types import Array
@@ -36,6 +38,19 @@ class Placement(NamedTuple):
     def report(self, model: Model, X: Array, *, explain: bool) -> Report:
         """Ask a fitted model all that it can say of these rows."""
         return model.report(X, explain=explain, groups=self.groups, coordinates=self.coordinates, images=self.images)
+
+
+class TrainingRows(NamedTuple):
+    """All samples, and a mask of those to learn from."""
+
+    X: Array
+    y: Array
+    chosen: Array
+
+
+def with_survival(report: Report, model: Model, X: Array, y: Array, horizon: float) -> Report:
+    """Add the chance of no event by the horizon, from the baseline hazard of the training rows."""
+    return report._replace(survival=RiskSets(y).survival(model.response(X), report.response, horizon))
 
 
 class RowFilter(NamedTuple):
@@ -68,9 +83,9 @@ class Problem:
     """A model, and everything that it learns from."""
 
     model: Model
-    X: Array
+    preparation: Preparation
     outcome: Outcome
-    placement: Placement
+    placement: Placement = field(default_factory=Placement)
     trainable: Array
     """A mask that leaves out the surplus rows of a very large patient. They are still predicted."""
     n_folds: int | None = None
@@ -107,18 +122,30 @@ class Problem:
         """Tell whether a model can be fitted on a mask of rows."""
         return self.outcome.can_be_learned_from(train & self.trainable)
 
-    def fit(self, train: Array, seed: int) -> Model:
-        """Fit a fresh model on a mask of rows."""
-        model = clone(self.model).set_params(random_state=seed)
-        return self.placement.fit(model, train & self.trainable, self.X, self.outcome.y)
+    def training_rows(self, train: Array, passing: Array) -> TrainingRows:
+        """Return the samples that a mask of rows makes, given all the rows that pass the filter."""
+        X, of_row = self.preparation.samples(passing)
+        train = train & self.trainable
+        if self.preparation.patient is None:
+            return TrainingRows(X, self.outcome.y, train)
+        y, chosen = np.zeros(len(X)), np.zeros(len(X), bool)
+        y[of_row[passing]] = self.outcome.y[passing]
+        chosen[of_row[train]] = True
+        return TrainingRows(X, y, chosen)
 
-    def report(self, model: Model, rows: Array, *, explain: bool) -> Report:
-        """Ask a fitted model about some rows."""
-        return self.placement.take(rows).report(model, self.X[rows], explain=explain)
+    def predict(self, train: Array, test: Array, passing: Array, seed: int, *, explain: bool) -> Report:
+        """Fit a fresh model on a mask of rows, and ask it about others."""
+        X, y, chosen = self.training_rows(train, passing)
+        model = self.placement.fit(clone(self.model).set_params(random_state=seed), chosen, X, y)
+        asked, of_row = np.unique(self.preparation.samples(passing).of_row[test], return_inverse=True)
+        report = self.placement.take(asked).report(model, X[asked], explain=explain)
+        if isinstance(self.outcome, Survival):
+            report = with_survival(report, model, X[chosen], y[chosen], self.outcome.horizon)
+        return report.take(of_row) if len(asked) < len(of_row) or self.preparation.patient is not None else report
 
     def passing(self, threshold: float) -> Array:
         """Return the mask of rows that a threshold keeps."""
-        return np.ones(len(self.X), bool) if self.row_filter is None else self.row_filter.values >= threshold
+        return np.ones(len(self.trainable), bool) if self.row_filter is None else self.row_filter.values >= threshold
 
     def choose_threshold(self, train: Array, seed: int) -> float:
         """Return the threshold with the least squared error, when the training patients are cross-validated."""
@@ -144,7 +171,7 @@ class Problem:
             learn = train & passing & (fold != number)
             test = passing & (fold == number)
             if test.any() and self.can_learn(learn):
-                response = self.report(self.fit(learn, seed), test, explain=False).response
+                response = self.predict(learn, test, passing, seed, explain=False).response
                 predicted[test] = inner.as_columns(response)
         given = predicted[train]
         if inner.is_per_patient:
@@ -164,10 +191,10 @@ class Problem:
             return None
         if not self.can_learn(train):
             raise ValueError(
-                "A training fold lacks a class, so it can't learn the outcome. Each class needs patients in several "
-                "folds: use more folds, or a split by patient instead of batch."
+                "A training fold lacks a class or any event, so it can't learn the outcome. Each needs patients in "
+                "several folds: use more folds, or a split by patient instead of batch."
             )
-        report = self.report(self.fit(train, fold.seed), rows, explain=explain)
+        report = self.predict(train, rows, passing, fold.seed, explain=explain)
         return FoldResult(fold.number, rows, report, threshold)
 
     def cross_validate(

@@ -9,6 +9,7 @@ import pandas as pd
 from nichelink._fitting.catalog import build_model, name_of, settings_text
 from nichelink._fitting.cross_validation import FoldResult, Placement, Problem
 from nichelink._results.models import PredictRecord, Training
+from nichelink._stats.outcomes import Outcome
 from nichelink._utils.checks import warn
 from nichelink._utils.parallel import serial_blas
 from nichelink.models._base import Model
@@ -33,19 +34,23 @@ class Posterior(NamedTuple):
 
 def training_of(problem: Problem, seed: int) -> tuple[Training, float]:
     """Return what gives the model of all patients, and the filter's threshold that they choose."""
+    everyone = np.ones(len(problem.trainable), bool)
     with serial_blas():
-        threshold = problem.choose_threshold(np.ones(len(problem.X), bool), seed)
-    rows = problem.passing(threshold) & problem.trainable
+        threshold = problem.choose_threshold(everyone, seed)
+    passing = problem.passing(threshold)
+    X, y, rows = problem.training_rows(passing, passing)
     placement = problem.placement.take(rows)
     training = Training(
         model=name_of(problem.model),
         settings=settings_text(problem.model),
         seed=seed,
-        X=problem.X[rows],
-        y=problem.outcome.y[rows],
+        X=X[rows],
+        y=y[rows],
         groups=placement.groups,
         coordinates=placement.coordinates,
         images=placement.images,
+        is_prepared=problem.preparation.rooted is not None,
+        is_pooled=problem.preparation.patient is not None,
     )
     return training, threshold
 
@@ -58,14 +63,14 @@ def _fit(model: Model, training: Training) -> None:
         )
 
 
-def fit_again(record: PredictRecord, own_model: Any) -> Model:
+def fit_again(record: PredictRecord, outcome: Outcome, own_model: Any) -> Model:
     """Rebuild a stored model. A user's own estimator must be given again."""
     training = record.training
     if training.model is None and own_model is None:
         raise ValueError(
             f"The source used your own {record.params.model}, and code is never stored. Pass it again as `model`."
         )
-    model = build_model(training.model or own_model, record.params.classes, training.settings)
+    model = build_model(training.model or own_model, outcome, training.settings)
     _fit(model, training)
     return model
 

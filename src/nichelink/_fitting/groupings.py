@@ -3,19 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Factor, nest
 from nichelink._data.inputs import Inputs
 from nichelink._fitting.cross_validation import Placement
-from nichelink._stats.outcomes import Classes
 from nichelink._utils.checks import as_list, warn
-from nichelink._utils.groups import first_rows, is_constant_within
+from nichelink._utils.groups import is_constant_within
 from nichelink._utils.types import Array
 from nichelink.models._base import Model
-
-_BATCH_DECIDES_FROM = 0.9
 
 
 def grouping(cohort: Cohort, key: str, rows: Array) -> Factor:
@@ -96,20 +92,3 @@ def batches_to_leave_out(cohort: Cohort, rows: Array) -> Array:
     if batches is None or len(batches.names) < 2:
         raise ValueError("split='batch' needs two or more batches. Declare them with nl.pp.setup(..., batch_key=...).")
     return batches.codes
-
-
-def warn_if_batch_decides(cohort: Cohort, inputs: Inputs) -> None:
-    """Tell the user when knowing a patient's batch all but gives their class."""
-    if cohort.design.batch_key is None or not isinstance(inputs.outcome, Classes):
-        return
-    y, patients = inputs.outcome.y, inputs.patients
-    batch = grouping(cohort, cohort.design.batch_key, inputs.rows).codes
-    rows = first_rows(patients.codes, len(patients.names)) if is_constant_within(y, patients.codes) else slice(None)
-    counts = pd.crosstab(batch[rows], y[rows]).to_numpy()
-    from_batch = counts.max(axis=1).sum() / counts.sum()
-    from_guessing = counts.sum(axis=0).max() / counts.sum()
-    if from_batch >= _BATCH_DECIDES_FROM and 1 - from_batch < (1 - from_guessing) / 2:
-        warn(
-            f"The batch all but determines {inputs.params.outcome!r}: it alone gives {from_batch:.0%} accuracy. A "
-            "model may learn the batch instead of the biology. Check with split='batch'."
-        )

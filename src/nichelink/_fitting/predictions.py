@@ -12,8 +12,8 @@ from scipy import special
 from nichelink._fitting.cross_validation import FoldResult
 from nichelink._fitting.rows import spread_rows
 from nichelink._results.frames import frame
-from nichelink._stats.metrics import Predictions, summarise
-from nichelink._stats.outcomes import Classes, Outcome
+from nichelink._stats.metrics import Predictions, allow_for_refitting, summarise, within_range
+from nichelink._stats.outcomes import Classes, Outcome, Survival
 from nichelink._utils.groups import group_means, is_constant_within, renumber
 from nichelink._utils.types import Array
 from nichelink.models._base import Link
@@ -62,12 +62,17 @@ def pool(results: Sequence[FoldResult], outcome: Outcome, link: Link = "identity
     has_many_classes = reports[0].response.ndim == 2
     scale = _SCALES["softmax" if has_many_classes and link != "identity" else link]
     output = mean([scale.forth(report.response) for report in reports])
-    predictions = Predictions(
-        y=outcome.y[rows],
-        score=scale.back(output),
-        threshold=np.full(len(rows), 0.5) if len(outcome.classes) == 2 else None,
-        is_probability=reports[0].has_probabilities,
-    )
+    predictions = Predictions(outcome.y[rows], scale.back(output), is_probability=reports[0].has_probabilities)
+    shares = [report.class_shares for report in reports if report.class_shares is not None]
+    if len(outcome.classes) == 2:
+        predictions = predictions._replace(threshold=mean(shares)[:, 1] if shares else np.full(len(rows), 0.5))
+    elif shares:
+        predictions = predictions._replace(class_shares=mean(shares))
+    if isinstance(outcome, Survival):
+        survival = mean([report.survival for report in reports if report.survival is not None])
+        predictions = predictions._replace(survival=survival, horizon=outcome.horizon)
+    if outcome.strata is not None:
+        predictions = predictions._replace(strata=outcome.strata[outcome.patient[rows]])
     folds = np.concatenate([np.full(len(result.rows), result.number) for result in results])
     columns = {"fold": folds[first]}
     if intervals := [report.interval for report in reports if report.interval is not None]:
@@ -79,7 +84,7 @@ def pool(results: Sequence[FoldResult], outcome: Outcome, link: Link = "identity
     shap = mean([explanation.values for explanation in explanations])
     base = mean([explanation.base for explanation in explanations])
     if has_many_classes:
-        each_row, called = np.arange(len(rows)), output.argmax(axis=1)
+        each_row, called = np.arange(len(rows)), predictions.calls
         shap, base = shap[each_row, :, called], base[each_row, called]
     columns["shap_base"] = base
     if mixed:
@@ -96,18 +101,25 @@ def score_predictions(
     *,
     row_intervals: bool = True,
     votes: bool = True,
+    was_refitted: bool = True,
 ) -> pd.DataFrame:
     """Score the rows and, when the outcome is theirs, the patients. The rows' intervals resample those of `outcome`."""
 
     def scored(values: Predictions, unit: Array, prefix: str, n_resamples: int) -> pd.DataFrame:
-        resamples = None
+        found, resamples = values.metrics(), None
         if n_resamples and unit.any():
-            counts = replace(outcome, y=values.y, patient=unit).bootstrap(n_resamples, rng)
+            counts = replace(outcome, y=values.y, patient=unit, strata=None).bootstrap(n_resamples, rng)
             resamples = values.resampled(counts, unit)
-        return summarise(values.metrics(), resamples, prefix)
+            if was_refitted:
+                resamples = within_range(allow_for_refitting(resamples, pd.Series(found, dtype=float)))
+        return summarise(found, resamples, prefix)
 
     patient = renumber(patient)
-    tables = [scored(predictions, outcome.patient, "", n_bootstraps if row_intervals else 0)]
+    tables = []
+    # Survival, and the score within batches, go through all pairs. Those are of patients, and not of rows.
+    if not isinstance(outcome, Survival):
+        rows = predictions._replace(strata=None)
+        tables.append(scored(rows, outcome.patient, "", n_bootstraps if row_intervals else 0))
     if is_constant_within(predictions.y, patient):
         each = np.arange(patient.max() + 1)
         tables.append(scored(predictions.by_patient(patient), each, "patient_", n_bootstraps))
@@ -158,6 +170,12 @@ def prediction_tables(adata: AnnData, key: str, pooled: Pooled) -> dict[str, Any
         columns |= {f"predicted_{code}": scores for code, scores in enumerate(predictions.score.T)}
     if predictions.threshold is not None:
         columns["threshold"] = predictions.threshold
+    if predictions.class_shares is not None:
+        columns |= {f"share_{code}": shares for code, shares in enumerate(predictions.class_shares.T)}
+    if predictions.survival is not None:
+        columns["survival"] = predictions.survival
+    if predictions.strata is not None:
+        columns["batch"] = predictions.strata
     columns |= pooled.columns
     table = spread_rows(np.column_stack(list(columns.values())), pooled.rows, adata.n_obs)
     entries = {f"{key}_cv": frame(table, list(columns), adata.obs_names)}

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from nichelink._data.cohort import Cohort
+from nichelink._data.covariates import independent_covariates
 from nichelink._data.inputs import Inputs
-from nichelink._stats.outcomes import Classes, Outcome
+from nichelink._stats.outcomes import Classes, Outcome, Survival
 from nichelink._stats.resampling import largest_ordinary_size, sample_per_group
 from nichelink._utils.checks import listing, require_count, require_positive, warn
 from nichelink._utils.types import Array
@@ -49,11 +50,23 @@ def require_enough_patients(inputs: Inputs, n_folds: int) -> None:
                     f"{'only one' if n_patients else 'none'}. "
                     f"Each class needs at least two {noun}, to learn from one and test on another."
                 )
+    if isinstance(outcome, Survival) and (n_events := len(np.unique(outcome.patient[outcome.event]))) < max(n_folds, 3):
+        raise ValueError(
+            f"Too few events for {n_folds} folds: {n_events} of the {outcome.n_patients} {noun} had one. Each fold "
+            "needs an event to be scored on, and the model at least two to learn from. Lower `n_folds`, if you can."
+        )
     if outcome.n_patients < n_folds:
         raise ValueError(
             f"Too few {noun} for {n_folds} folds: the selected rows have {outcome.n_patients} "
             f"({listing(inputs.patients.names)}). Lower `n_folds`, or check `patient_key` in nl.pp.setup."
         )
+
+
+def require_other_than_outcome(inputs: Inputs) -> None:
+    """Refuse a covariate that gives the outcome away."""
+    for name in inputs.covariates:
+        what = f"the outcome {inputs.params.outcome!r}"
+        independent_covariates(inputs.covariates[[name]], inputs.outcome.columns(), what)
 
 
 def warn_if_underpowered(outcome: Outcome) -> None:

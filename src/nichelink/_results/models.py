@@ -114,6 +114,10 @@ class Training:
     groups: Array | None = None
     coordinates: Array | None = None
     images: Array | None = None
+    is_prepared: bool = False
+    """Whether `X` holds the roots of shares."""
+    is_pooled: bool = False
+    """Whether it has one row for each patient."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,3 +149,27 @@ class TransferRecord(ModelRecord):
     params: TransferParams
     shift: pd.DataFrame | None
     """How far each feature lies from where it was in training."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddedValueParams(OutcomeParams):
+    """The arguments of `tl.added_value`."""
+
+    n_folds: int
+    n_repeats: int
+    n_permutations: int
+    n_bootstraps: int
+    rng: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddedValueRecord(Record):
+    """Each step's score and gain."""
+
+    tool = "tl.added_value"
+    needs_patients = True
+    params: AddedValueParams
+    steps: pd.DataFrame
+    n_patients: int
+    within_batches: bool
+    """Whether the outcome follows the batch, so that only patients of one batch were compared."""

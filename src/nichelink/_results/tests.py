@@ -30,6 +30,10 @@ class OutcomeParams(SelectionParams):
     classes: list[str]
     """The reference comes first. A number has none."""
     reference: str | None
+    follow_up: list[str] | None
+    """For survival, the column of the time or the two of dates, and last that of the event."""
+    horizon: float | None
+    """For survival, the time at which it is predicted and scored."""
     n_missing_outcome: int
 
 

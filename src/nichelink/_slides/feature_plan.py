@@ -30,7 +30,7 @@ from nichelink._utils.names import unique_names
 from nichelink._utils.types import Array
 
 _BYTES_PER_NAME = 400
-_DEFAULT_FAMILIES = ("proportion", "rcn", "near", "mixing")
+_DEFAULT_FAMILIES = ("proportion", "rcn", "near", "mixing", "contact")
 _IN_MICRONS = ("density", "nearest")
 """The families that have no radius, but rest on the unit."""
 
@@ -124,7 +124,7 @@ class FeaturePlan:
         dealing = Dealing(1 if self.parents is None else len(self.parents.names), len(self.compartments), self.null)
         region = Chance(sums, dealing)
         # `near` takes a pass for each radius, so it is spared the hundred that `cluster_score` adds.
-        dealt = [name for name in self.radii if FAMILIES[name].uses_parents]
+        dealt = [name for name in self.radii if FAMILIES[name].uses_parents or name == "contact"]
         at_own_radii = region
         if dealt and "cluster_score" in self.radii:
             radii = np.unique(np.concatenate([self.radii[name] for name in dealt]))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from nichelink._spatial.counts import count_indexed
 from nichelink._spatial.index import sort_labels
@@ -155,13 +156,26 @@ class Chance:
         return self.sums.pool(np.where(same_pool, within, across))
 
     @cached_property
+    def _members_and_unlabelled(self) -> sparse.csr_array:
+        """Unlabelled cells are no feature, but they are company for the labels of their pool."""
+        return with_unlabelled(self.sums.members, self._pool_of_cell, self._n_pools)
+
+    @cached_property
+    def _with_neighbor(self) -> Array:
+        index, members = self.sums.index, self._members_and_unlabelled
+        return centers_with_neighbor(index, sort_labels(index, members), members.shape[1], self.sums.radii)
+
+    @property
+    def centers_with_neighbor(self) -> Array:
+        """The number of A cells that have a B within the radius."""
+        n_labels = self.sums.members.shape[1]
+        return self.sums.pool(self._with_neighbor[:, :n_labels, :n_labels])
+
+    @cached_property
     def near(self) -> Near:
         """The share of A cells that have a B within the radius."""
-        sums = self.sums
+        sums, members, observed = self.sums, self._members_and_unlabelled, self._with_neighbor
         n_labels = sums.members.shape[1]
-        # Unlabelled cells are no feature, but they are company for the labels of their pool.
-        members = with_unlabelled(sums.members, self._pool_of_cell, self._n_pools)
-        observed = centers_with_neighbor(sums.index, sort_labels(sums.index, members), members.shape[1], sums.radii)
         both = overlaps(self._part_and_pool, sums.n_parts * self._n_pools, members)
         both = both.reshape(sums.n_parts, self._n_pools, *both.shape[1:])
         expected = expected_with_neighbor(group_rows(sums.part, sums.n_parts), self._pool_of_cell, self._around, both)

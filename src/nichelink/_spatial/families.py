@@ -45,6 +45,9 @@ class Family(NamedTuple):
     """Whether A to B equals B to A."""
     uses_parents: bool = False
     default_radii: tuple[float, ...] = (30.0,)
+    is_share: bool = False
+    is_composition: bool = False
+    """Whether it says what the tissue is made of, and nothing of where."""
 
     @property
     def has_self_pairs(self) -> bool:
@@ -88,6 +91,11 @@ def _rcn(region: Chance) -> Array:
 def _near(region: Chance) -> Array:
     """Share of the A cells that have a B within r, less its mean by chance."""
     return region.near.observed - region.near.expected
+
+
+def _contact(region: Chance) -> Array:
+    """Share of all cells that are an A with a B within r."""
+    return ratio(region.centers_with_neighbor, region.n_cells)
 
 
 def _mixing(region: Chance) -> Array:
@@ -166,11 +174,17 @@ def pair_weight(n_a: Array, n_b: Array) -> Array:
 
 
 FAMILIES = {
-    "count": Family(_count, _unweighted, "count", "label"),
-    "proportion": Family(_proportion, lambda region: region.n_cells, "proportion", "label"),
-    "density": Family(_density, lambda region: _area(region) / _UM2_PER_CELL, "density", "label", needs="area"),
-    "subpopulation": Family(_subpopulation, _n_positive, "share", "pair", labels="marker"),
-    "rcn": Family(_rcn, lambda region: region.sums.n, "share", "label", labels="rcn"),
+    "count": Family(_count, _unweighted, "count", "label", is_composition=True),
+    "proportion": Family(
+        _proportion, lambda region: region.n_cells, "proportion", "label", is_share=True, is_composition=True
+    ),
+    "density": Family(
+        _density, lambda region: _area(region) / _UM2_PER_CELL, "density", "label", needs="area", is_composition=True
+    ),
+    "subpopulation": Family(
+        _subpopulation, _n_positive, "share", "pair", labels="marker", is_share=True, is_composition=True
+    ),
+    "rcn": Family(_rcn, lambda region: region.sums.n, "share", "label", labels="rcn", is_share=True),
     "near": Family(_near, _count, "near", "pair and radius", uses_parents=True, default_radii=CONTACT_RADII),
     "mixing": Family(
         _mixing,
@@ -178,8 +192,12 @@ FAMILIES = {
         "mixing",
         "pair and radius",
         labels="parent",
+        is_share=True,
         uses_parents=True,
         default_radii=CONTACT_RADII,
+    ),
+    "contact": Family(
+        _contact, lambda region: region.n_cells, "contact", "pair and radius", default_radii=(20.0,), is_share=True
     ),
     "mean_neighbors": Family(_mean_neighbors, _count, "mean neighbours", "pair and radius"),
     "neighborhood_score": Family(_neighborhood_score, _by_both, "neighbourhood score", "pair and radius"),

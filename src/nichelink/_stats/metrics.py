@@ -5,16 +5,20 @@ Rows lie along the last axis, and any axes before it are scored in one go: permu
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from nichelink._utils.groups import group_means, ratio
+from nichelink._stats.hazards import censoring_weights, concordance, times_and_events
+from nichelink._utils.groups import centred_within, first_rows, group_means, ratio
 from nichelink._utils.parallel import chunks
 from nichelink._utils.types import Array
 
 _VALUES_PER_CHUNK = 2_000_000
+_REFITTING = 1.4
+"""Resampling fixed predictions leaves out that other patients would have given other models. Intervals this much wider
+miss chance in about 5% of cohorts with nothing to find."""
 
 
 class Curve(NamedTuple):
@@ -102,6 +106,18 @@ def probability_metrics(y: Array, probability: Array, weights: Array) -> dict[st
     return {name: np.vecdot(weights, loss) / weights.sum(axis=-1) for name, loss in losses.items()}
 
 
+def survival_metrics(y: Array, risk: Array, survival: Array, horizon: float, weights: Array) -> dict[str, Array]:
+    """Score risks. The AUC and the Brier score are of the event by the horizon, and allow for censoring."""
+    time, event = times_and_events(y)
+    happened = (event & (time <= horizon)).astype(np.float64)
+    known = weights * censoring_weights(y, horizon)
+    return {
+        "c_index": concordance(y, risk, weights),
+        "auc": auroc(curve(happened, risk, known)),
+        "brier": np.vecdot(known, (1 - happened - survival) ** 2) / weights.sum(axis=-1),
+    }
+
+
 class Predictions(NamedTuple):
     """Held-out predictions."""
 
@@ -110,15 +126,47 @@ class Predictions(NamedTuple):
     threshold: Array | None = None
     """For two classes, the score above which each row is called positive. For more, `score` has a column each."""
     is_probability: bool = False
+    class_shares: Array | None = None
+    """For more classes, rows × classes: what each probability is divided by, before the largest is called."""
+    strata: Array | None = None
+    """Each row's batch, if the headline compares only rows of one batch."""
+    survival: Array | None = None
+    """For survival, the chance of no event by the `horizon`. `y` is then a signed time, and `score` a log risk."""
+    horizon: float = np.nan
 
     @property
     def calls(self) -> Array:
         """Each row's predicted class."""
-        return self.score.argmax(axis=1) if self.threshold is None else (self.score > self.threshold).astype(np.intp)
+        if self.threshold is not None:
+            return (self.score > self.threshold).astype(np.intp)
+        return (self.score if self.class_shares is None else self.score / self.class_shares).argmax(axis=1)
 
     def metrics(self, weights: Array | None = None) -> dict[str, Array]:
         """Score the predictions."""
         weights = np.ones(len(self.y)) if weights is None else weights
+        found = self._across_batches(weights)
+        if self.strata is None:
+            return found
+        name, value = self._within_batches(self.strata, weights)
+        return found | {name: value, f"{name}_across_batches": found[name]}
+
+    def _within_batches(self, strata: Array, weights: Array) -> tuple[str, Array]:
+        """Return the headline metric when rows are set only against those of their own batch."""
+        if self.survival is not None:
+            return "c_index", concordance(self.y, self.score, weights, strata)
+        if self.threshold is None and self.score.ndim == 1:
+            y, score = (centred_within(values, strata) for values in (self.y, self.score))
+            return "q2", number_metrics(y - self.y.mean(), score - self.score.mean(), weights)["q2"]
+        scores = {1: self.score} if self.score.ndim == 1 else dict(enumerate(self.score.T))
+        # A class is like an event at time one, and any other like being followed for longer.
+        each = [
+            concordance(np.where(self.y == code, 1.0, -2.0), score, weights, strata) for code, score in scores.items()
+        ]
+        return "auroc", np.mean(each, axis=0)
+
+    def _across_batches(self, weights: Array) -> dict[str, Array]:
+        if self.survival is not None:
+            return survival_metrics(self.y, self.score, self.survival, self.horizon, weights)
         if self.threshold is not None:
             found = class_metrics(self.y, self.score, self.calls, weights)
         elif self.score.ndim == 2:
@@ -138,28 +186,45 @@ class Predictions(NamedTuple):
 
     def take(self, rows: Array) -> "Predictions":
         """Keep some rows."""
-        threshold = None if self.threshold is None else self.threshold[rows]
-        return Predictions(self.y[rows], self.score[rows], threshold, self.is_probability)
+        return self._replace(**{name: values[rows] for name, values in self._of_rows().items()})
+
+    def _of_rows(self) -> dict[str, Any]:
+        return {name: values for name, values in self._asdict().items() if isinstance(values, np.ndarray)}
 
     def votes(self, patient: Array) -> "Predictions":
         """Score each patient by the share of their rows that call each class. The mean score breaks a tie."""
         means = self.by_patient(patient)
         called = self.calls * 1.0 if self.score.ndim == 1 else np.eye(self.score.shape[1])[self.calls]
         shares = group_means(called, patient, len(means.y)) + 1e-9 * (means.score - 0.5)
-        return Predictions(means.y, shares, None if self.threshold is None else np.full(len(shares), 0.5))
+        return Predictions(
+            means.y, shares, None if self.threshold is None else np.full(len(shares), 0.5), strata=means.strata
+        )
 
     def by_patient(self, patient: Array) -> "Predictions":
         """Average each patient's rows."""
         n = int(patient.max()) + 1
-        y = np.empty(n)
-        y[patient] = self.y
-        threshold = None if self.threshold is None else group_means(self.threshold, patient, n)
-        return Predictions(y, group_means(self.score, patient, n), threshold, self.is_probability)
+        first = first_rows(patient, n)
+        means: dict[str, Any] = {name: group_means(values, patient, n) for name, values in self._of_rows().items()}
+        means.update(y=self.y[first], strata=None if self.strata is None else self.strata[first])
+        return self._replace(**means)
 
     def resampled(self, counts: Array, patient: Array) -> pd.DataFrame:
         """Score resamples, given as resamples × patients of counts."""
         batches = chunks(len(counts), _VALUES_PER_CHUNK / len(patient))
         return pd.concat([pd.DataFrame(self.metrics(counts[batch][:, patient])) for batch in batches])
+
+
+def allow_for_refitting(resampled: Any, estimate: Any) -> Any:
+    """Spread the resamples of a cross-validated score further from it."""
+    return estimate + _REFITTING * (resampled - estimate)
+
+
+def within_range(resamples: pd.DataFrame) -> pd.DataFrame:
+    """Keep each metric's resamples to the values that it can have."""
+    names = resamples.columns
+    lowest = np.where(names.str.startswith("q2"), -np.inf, 0)
+    highest = np.where(names.isin(["mse", "log_loss"]), np.inf, 1)
+    return resamples.clip(lowest, highest, axis=1)
 
 
 def summarise(

@@ -4,12 +4,13 @@
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from math import exp, lgamma, log
-from typing import Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 
+from nichelink._stats.hazards import RiskSets, times_and_events
 from nichelink._stats.resampling import Relabelings, bootstrap_counts, random_ranks
 from nichelink._utils.caching import cached_property
 from nichelink._utils.groups import group_sums, is_constant_within, renumber
@@ -22,6 +23,12 @@ class Outcome(ABC):
 
     y: Array
     patient: Array
+    strata: Array | None = field(default=None, kw_only=True)
+    """Each patient's batch, if patients are to be compared and swapped only within batches."""
+
+    task: ClassVar[Literal["classification", "regression", "survival"]]
+    headline: ClassVar[tuple[str, float]]
+    """The metric by which a model is judged, and its value for guessing."""
 
     @cached_property
     def n_patients(self) -> int:
@@ -49,7 +56,15 @@ class Outcome(ABC):
 
     def take(self, rows: Array) -> Self:
         """Keep some rows, and number the patients who are left from 0."""
-        return replace(self, y=self.y[rows], patient=renumber(self.patient[rows]))
+        strata = None if self.strata is None else self.strata[np.unique(self.patient[rows])]
+        return replace(self, y=self.y[rows], patient=renumber(self.patient[rows]), strata=strata)
+
+    def orders(self, n: int, rng: np.random.Generator) -> Array:
+        """Return n × patients: the patient with whom each is swapped."""
+        if self.strata is None:
+            return rng.permuted(np.tile(np.arange(self.n_patients), (n, 1)), axis=1)
+        shuffled = np.lexsort((rng.random((n, self.n_patients)), np.broadcast_to(self.strata, (n, self.n_patients))))
+        return shuffled[:, np.argsort(self.strata, kind="stable").argsort()]
 
     def observed(self) -> Relabelings:
         """Return the outcome as it is."""
@@ -62,7 +77,7 @@ class Outcome(ABC):
         """
         level = np.tile(self.level, (n, 1))
         if self.is_per_patient:
-            return Relabelings(rng.permuted(level, axis=1), np.ones_like(level))
+            return Relabelings(self.level[self.orders(n, rng)], np.ones_like(level))
         return Relabelings(level, rng.choice([-1.0, 1.0], level.shape))
 
     def rows(self, versions: Relabelings) -> Array:
@@ -71,6 +86,8 @@ class Outcome(ABC):
 
     def shuffled(self, rng: np.random.Generator) -> Self:
         """Return one null version, of the same kind."""
+        if self.is_per_patient:
+            return replace(self, y=self.level[self.orders(1, rng)[0]][self.patient])
         return replace(self, y=self.rows(self.permuted(1, rng))[0])
 
     def smallest_pvalue(self) -> float:
@@ -138,6 +155,9 @@ class Outcome(ABC):
 class Number(Outcome):
     """A number for each row."""
 
+    task = "regression"
+    headline = ("q2", 0.0)
+
     @property
     def classes(self) -> list[str]:
         """A number has none."""
@@ -173,6 +193,9 @@ class Classes(Outcome):
     """A class for each row, coded from 0 for the reference."""
 
     names: tuple[str, ...] = ("0", "1")
+
+    task = "classification"
+    headline = ("auroc", 0.5)
 
     @property
     def classes(self) -> list[str]:
@@ -244,6 +267,47 @@ class Classes(Outcome):
         return bootstrap_counts(self.level, n, rng) if self.is_per_patient else super().bootstrap(n, rng)
 
 
-def outcome_of(y: Array, patient: Array, classes: list[str]) -> Outcome:
-    """Rebuild an outcome from the `classes` that were stored for it."""
-    return Classes(y, patient, tuple(classes)) if classes else Number(y, patient)
+@dataclass(frozen=True)
+class Survival(Outcome):
+    """Each patient's time, negative where it is censored. Sorted by that, folds share out both events and times."""
+
+    horizon: float = field(kw_only=True)
+    """The time at which survival is predicted and scored."""
+
+    task = "survival"
+    headline = ("c_index", 0.5)
+
+    @property
+    def classes(self) -> list[str]:
+        """Survival has none."""
+        return []
+
+    @cached_property
+    def event(self) -> Array:
+        """Whether each row's event happened."""
+        return times_and_events(self.y)[1]
+
+    def contrasts(self, name: str) -> list[str]:
+        """Name the columns."""
+        return [f"per unit of {name}", "event vs censored"]
+
+    def columns(self) -> Array:
+        """Return the time and the event, as far as they vary."""
+        columns = np.column_stack(times_and_events(self.y))
+        return columns[:, np.ptp(columns, axis=0) > 0]
+
+    def ideal_predictions(self) -> Array:
+        """Return the event, less what the follow-up would lead one to expect."""
+        return (self.event - RiskSets(self.y).expected_events(np.zeros(len(self.y))))[:, None]
+
+    def as_columns(self, response: Array) -> Array:
+        """Return the events beyond those expected that a log hazard ratio stands for, to first order."""
+        return self.event.mean() * response[:, None]
+
+    def row_strata(self) -> list[Array]:
+        """Return all rows as one set."""
+        return [np.arange(len(self.y))]
+
+    def can_be_learned_from(self, rows: Array) -> bool:
+        """Tell whether the rows have an event."""
+        return bool(self.event[rows].any())

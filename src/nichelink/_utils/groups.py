@@ -118,3 +118,9 @@ def ratio(numerator: Array | float, denominator: Array | float, fill: float = np
 def weighted_mean(values: Array, weights: Array) -> Array:
     """Average along the last axis, giving NaN where all weights are zero."""
     return ratio(np.vecdot(values, weights), weights.sum(axis=-1))
+
+
+def centred_within(values: Array, codes: Array) -> Array:
+    """Move each group's mean of each column to that of all rows."""
+    overall = group_means(values, np.zeros_like(codes), 1)
+    return values - group_means(values, codes, int(codes.max()) + 1)[codes] + overall

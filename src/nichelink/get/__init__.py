@@ -1,5 +1,6 @@
 """Stored results as tables."""
 
+from nichelink.get._added_value import added_value
 from nichelink.get._balance import balance
 from nichelink.get._colocalization import colocalization, mean_enrichment
 from nichelink.get._compare import calibration_check, tests
@@ -22,6 +23,7 @@ from nichelink.get._tile import tiles
 from nichelink.get._transfer import shift
 
 __all__ = [
+    "added_value",
     "balance",
     "calibration",
     "calibration_check",

@@ -11,6 +11,7 @@ from nichelink._results.frames import plain
 from nichelink._results.models import ModelParams, ModelRecord
 from nichelink._results.reading import read, required
 from nichelink._results.tables import table_of
+from nichelink._stats.hazards import times_and_events
 from nichelink._stats.metrics import Predictions, curve
 from nichelink._utils.checks import require_choice, require_count, require_key
 from nichelink._utils.groups import is_constant_within, ratio
@@ -36,6 +37,7 @@ def metrics(data: Data, key: str, *, table_key: str | None = None) -> pd.Series:
     -------
     Metrics over rows, such as ``auroc`` and ``q2``, and with the prefix ``patient_`` over patients when the outcome
     is theirs. The suffixes ``_low`` and ``_high`` mark a 95% interval, and ``_sd`` an SD over bootstraps or repeats.
+    Survival has ``patient_c_index``, and ``patient_auc`` and ``patient_brier`` at the horizon.
     ``patient_vote_`` metrics call each patient by the majority of their rows.
     The Series' name gives the unit of validation.
 
@@ -71,6 +73,8 @@ def predictions(data: Data, key: str, *, level: Level = "row", table_key: str | 
     -------
     ``patient``, the ``observed`` outcome, the ``predicted`` number or class score, the ``residual`` and the
     ``fold``. For classes, also the ``call``. For Bayesian models, the posterior interval from ``low`` to ``high``.
+    For survival: the ``time`` and the ``event``, the ``predicted`` log hazard ratio, and the chance of ``survival``
+    up to the horizon.
 
     Examples
     --------
@@ -88,7 +92,14 @@ def predictions(data: Data, key: str, *, level: Level = "row", table_key: str | 
         table = table.filter(["fold", "patient"]).groupby(patients.codes).first().set_axis(patients.names)
     table = table.astype({"fold": int} if "fold" in table else {}).assign(observed=held_out.y)
     classes = params.classes
-    if held_out.score.ndim == 1:
+    if held_out.survival is not None:
+        time, happened = times_and_events(held_out.y)
+        event = pd.array(happened, "boolean")
+        event[np.isnan(time)] = pd.NA
+        table = table.drop(columns="observed").assign(
+            time=time, event=event, predicted=held_out.score, survival=held_out.survival
+        )
+    elif held_out.score.ndim == 1:
         table = table.assign(predicted=held_out.score, residual=held_out.y - held_out.score)
     else:
         table[[f"predicted {name}" for name in classes]] = held_out.score
@@ -107,9 +118,20 @@ def stored_predictions(data: Data, key: str, table_key: str | None) -> tuple[Mod
     rows = np.flatnonzero(~np.isnan(scores[:, 0]))
     if not len(rows):
         raise ValueError(f"This table has none of the rows that {key!r} predicted.")
-    threshold = stored["threshold"].to_numpy() if "threshold" in stored else None
+
+    def optional(name: str) -> Array | None:
+        return stored[name].to_numpy() if name in stored else None
+
+    shares, batch = stored.filter(like="share_").to_numpy(), optional("batch")
     everyone = Predictions(
-        stored["observed"].to_numpy(), scores if scores.shape[1] > 1 else scores[:, 0], threshold, record.is_probability
+        y=stored["observed"].to_numpy(),
+        score=scores if scores.shape[1] > 1 else scores[:, 0],
+        threshold=optional("threshold"),
+        is_probability=record.is_probability,
+        class_shares=shares if shares.size else None,
+        strata=None if batch is None else np.nan_to_num(batch).astype(np.intp),
+        survival=optional("survival"),
+        horizon=np.nan if record.params.horizon is None else record.params.horizon,
     )
     return record.params, rows, everyone.take(rows), cohort.patients.take(rows)
 
@@ -125,7 +147,9 @@ def class_predictions(data: Data, key: str, level: Level | None, table_key: str 
     """Return the predictions whose class is known, and refuse a model of a number."""
     table = predictions(data, key, level=resolve_level(data, key, level, table_key), table_key=table_key)
     if "call" not in table:
-        raise ValueError(f"{key!r} predicts a number, not classes. See nl.pl.residuals.")
+        raise ValueError(
+            f"{key!r} predicts no classes. See nl.pl.residuals for a number, and nl.pl.risk_groups for survival."
+        )
     return table.dropna(subset="observed")
 
 

@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from nichelink._stats.metrics import summarise
-from nichelink._stats.outcomes import outcome_of
+from nichelink._data.outcomes import stored_outcome
+from nichelink._results.models import ModelRecord, TransferRecord
+from nichelink._results.reading import read
+from nichelink._stats.metrics import allow_for_refitting, summarise
+from nichelink._stats.outcomes import Survival
 from nichelink._utils.checks import require_count
-from nichelink._utils.groups import is_constant_within
 from nichelink._utils.types import Data, Seed
 from nichelink.get._predict import stored_predictions
 
@@ -16,7 +18,7 @@ def difference(
 ) -> pd.DataFrame:
     """Compare two models on the rows that both predicted, resampling the same patients for both.
 
-    The intervals show the chance of which patients were in the study, with the fitted models held fixed.
+    For cross-validated models, the intervals are widened to allow for the chance in their fitting too.
 
     Parameters
     ----------
@@ -44,27 +46,35 @@ def difference(
     require_count("n_bootstraps", n_bootstraps, 1)
     params, rows, ours, patients = stored_predictions(data, key, table_key)
     other, other_rows, theirs, _ = stored_predictions(data, baseline, table_key)
-    if (params.outcome, params.classes, params.unit) != (other.outcome, other.classes, other.unit):
+    if any(
+        getattr(params, name) != getattr(other, name) for name in ("outcome", "classes", "follow_up", "horizon", "unit")
+    ):
         raise ValueError(
-            f"{key!r} and {baseline!r} differ in their outcome, reference or unit, so they can't be paired."
+            f"{key!r} and {baseline!r} differ in their outcome, reference, horizon or unit, so they can't be paired."
         )
     _, here, there = np.intersect1d(rows[~np.isnan(ours.y)], other_rows, return_indices=True)
     here = np.flatnonzero(~np.isnan(ours.y))[here]
     if not len(here):
         raise ValueError(f"{key!r} and {baseline!r} predicted no row in common.")
     pair, patient = (ours.take(here), theirs.take(there)), patients.take(here).codes.astype(np.intp)
-    outcome = outcome_of(pair[0].y, patient, params.classes)
+    outcome = stored_outcome(pair[0].y, patient, params)
     counts = outcome.bootstrap(n_bootstraps, np.random.default_rng(rng))
-    levels = [("", pair, patient)]
-    if is_constant_within(outcome.y, patient):
-        levels.append(
-            ("patient_", (pair[0].by_patient(patient), pair[1].by_patient(patient)), np.arange(outcome.n_patients))
-        )
+    was_refitted = not all(
+        isinstance(read(data, table_key, each, ModelRecord), TransferRecord) for each in (key, baseline)
+    )
+    levels = []
+    if not isinstance(outcome, Survival):
+        levels.append(("", [each._replace(strata=None) for each in pair], patient))
+    if outcome.is_per_patient:
+        levels.append(("patient_", [each.by_patient(patient) for each in pair], np.arange(outcome.n_patients)))
     tables = []
     for prefix, (first, second), member in levels:
         values = pd.DataFrame({"model": first.metrics(), "baseline": second.metrics()}, dtype=float).dropna()
         gaps = (first.resampled(counts, member) - second.resampled(counts, member))[values.index]
-        table = summarise((values["model"] - values["baseline"]).to_dict(), gaps).set_index("metric")
+        observed = values["model"] - values["baseline"]
+        if was_refitted:
+            gaps = allow_for_refitting(gaps, observed)
+        table = summarise(observed.to_dict(), gaps).set_index("metric")
         tail = np.minimum((gaps <= 0).sum(), (gaps >= 0).sum())
         table["pvalue"] = (2 * (tail + 1) / (gaps.count() + 1)).clip(upper=1)
         tables.append(values.join(table.rename(columns={"value": "difference"})).add_prefix(prefix, axis=0))

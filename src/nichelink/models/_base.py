@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from nichelink._stats.hazards import concordance
 from nichelink._utils.checks import require_choice
 from nichelink._utils.types import Array
 from nichelink.models._context import Context, code_rows, find_levels
@@ -23,7 +24,7 @@ from nichelink.models._settings import Estimator, plain
 if TYPE_CHECKING:
     from nichelink.models._bayesian import Bayesian
 
-Task = Literal["classification", "regression"]
+Task = Literal["classification", "regression", "survival"]
 Link = Literal["identity", "logit", "probit"]
 
 
@@ -37,6 +38,26 @@ class Report(NamedTuple):
     interactions: pd.Series | None = None
     interval: Array | None = None
     n_divergences: float = np.nan
+    class_shares: Array | None = None
+    """Rows × classes. With these, a row is called by its probability over the class's share, so a rare class is too."""
+    survival: Array | None = None
+
+    def take(self, rows: Array) -> "Report":
+        """Keep or repeat some rows."""
+        taken: dict[str, Any] = {
+            name: each[rows] for name, each in self._asdict().items() if isinstance(each, np.ndarray)
+        }
+        if self.explanation is not None:
+            taken["explanation"] = Explanation._make(part[rows] for part in self.explanation)
+        return self._replace(**taken)
+
+
+class Blocks(NamedTuple):
+    """What a table's columns are, as the settings of :class:`Auto` say it."""
+
+    blocks: list[int]
+    block_weights: list[float] | None
+    unscaled_blocks: list[int]
 
 
 class Model(Estimator, ABC):
@@ -47,6 +68,12 @@ class Model(Estimator, ABC):
 
     # Whether it takes more than two classes.
     many_classes: ClassVar[bool] = True
+    takes_survival: ClassVar[bool] = False
+    # Whether it is made for one row per patient, and for the roots of shares.
+    pools_patients: ClassVar[bool] = False
+    # Its usual number of folds, where None leaves out one patient, and whether those are cheap enough to repeat.
+    n_folds: ClassVar[int | None] = None
+    is_cheap: ClassVar[bool] = False
     # Whether it uses `groups`, and at most how many columns of them.
     has_random_effects: ClassVar[bool] = False
     max_groupings: ClassVar[int | None] = None
@@ -98,7 +125,7 @@ class Model(Estimator, ABC):
         X
             Rows × features. Missing values are allowed.
         y
-            Classes or numbers.
+            Classes or numbers. For survival, the time, negative where it is censored.
         groups
             For mixed models, each row's level of one grouping, or a column for each of several.
         coordinates
@@ -160,8 +187,11 @@ class Model(Estimator, ABC):
         coordinates: ArrayLike | None = None,
         images: ArrayLike | None = None,
     ) -> float:
-        """Return the accuracy or R² of :meth:`predict`. Without `groups`, every row is of a new group."""
+        """Return the accuracy, R² or C-index of :meth:`predict`. Without `groups`, every row is of a new group."""
         predicted = self.predict(X, groups=groups, coordinates=coordinates, images=images)
+        if self.task == "survival":
+            weights = np.ones(len(predicted)) if sample_weight is None else np.asarray(sample_weight)
+            return float(concordance(np.asarray(y, np.float64), predicted, weights))
         metric = accuracy_score if self._classifies() else r2_score
         return float(metric(y, predicted, sample_weight=sample_weight))
 
@@ -176,7 +206,7 @@ class Model(Estimator, ABC):
 
         :meta private:
         """
-        require_choice("task", self.task, ("classification", "regression"))
+        require_choice("task", self.task, get_args(Task) if self.takes_survival else ("classification", "regression"))
         require_choice("spatial", self.spatial, (False, True))
         self._require_libraries()
         self._check_settings()
@@ -201,6 +231,13 @@ class Model(Estimator, ABC):
         :meta private:
         """
         raise ValueError("Only 'gpboost' and 'gpboost_spatial' take `random_slopes`.")
+
+    def with_blocks(self, blocks: Blocks) -> Self:
+        """Return an unfitted model that knows which columns belong together, if it has a use for that.
+
+        :meta private:
+        """
+        return self
 
     def for_posterior(self) -> "Bayesian | None":
         """Return an unfitted copy whose posterior is fit to report, or None if the model has no posterior.

@@ -1,11 +1,12 @@
 """Gradient-boosted trees from LightGBM."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from nichelink._stats.hazards import RiskSets
 from nichelink._utils.types import Array
 from nichelink.models._base import Task
 from nichelink.models._context import Context
@@ -15,6 +16,7 @@ from nichelink.models._explanations import Explanation, from_contributions
 _USUAL_LEAF_SIZE = 20
 _MIN_LEAVES = 6
 """A small table gets leaves small enough to fill this many, since the usual size would allow it no split."""
+_FOR_SURVIVAL = {"learning_rate": 0.03, "num_leaves": 4, "lambda_l2": 5.0, "feature_pre_filter": False}
 ROW_SHARES = ("bagging_fraction", "pos_bagging_fraction", "neg_bagging_fraction")
 """The settings that sample rows. They act only on every `bagging_freq`-th tree."""
 
@@ -31,13 +33,20 @@ def lightgbm_vocabulary() -> Vocabulary:
     return Vocabulary(main_names, refused={"seed": SEED_ELSEWHERE, "early_stopping_round": NO_EARLY_STOPPING})
 
 
+def _cox_derivatives(sets: RiskSets, log_risk: Array, _: object) -> tuple[Array, Array]:
+    """Return the slope of the loss, and its curvature as if the baseline hazard were known."""
+    expected = sets.expected_events(log_risk)
+    return expected - sets.event, expected
+
+
 class LightGBM(Ensemble):
     """Gradient-boosted trees from LightGBM, the melanoma paper's classifier.
 
     Parameters
     ----------
     task
-        ``"classification"`` or ``"regression"``.
+        ``"classification"``, ``"regression"``, or ``"survival"``, for which `y` is the time, negative where censored.
+        Its trees then climb Cox's likelihood, and are shallower and slower, since events are few.
     n_estimators
         The number of trees.
     params
@@ -59,6 +68,8 @@ class LightGBM(Ensemble):
     >>> nl.models.LightGBM().fit(X, X[:, 0] > 0).explain(X).values.shape
     (200, 3)
     """
+
+    takes_survival = True
 
     def __init__(
         self,
@@ -102,6 +113,8 @@ class LightGBM(Ensemble):
         params = self._defaults(len(X))
         if self._classifies() and len(self.classes_) > 2:
             params |= {"objective": "multiclass", "num_class": len(self.classes_)}
+        if self.task == "survival":
+            params |= {"objective": partial(_cox_derivatives, RiskSets(y)), **_FOR_SURVIVAL}
         params |= self._given()
         n_trees = params.pop("n_estimators")
         self.booster_ = lightgbm.train(params, lightgbm.Dataset(X, y), n_trees)

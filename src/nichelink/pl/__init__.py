@@ -1,5 +1,6 @@
 """Plots of stored results."""
 
+from nichelink.pl._added_value import added_value
 from nichelink.pl._colocalization import colocalization
 from nichelink.pl._compare import calibration_check, pair_effects, volcano
 from nichelink.pl._composition import composition
@@ -18,6 +19,7 @@ from nichelink.pl._spatial import spatial
 from nichelink.pl._survival import hazard_ratios, kaplan_meier
 
 __all__ = [
+    "added_value",
     "beeswarm",
     "calibration",
     "calibration_check",

@@ -27,13 +27,22 @@ from nichelink.pl._style import (
     palette,
 )
 
-_METRIC_WORDS = {"auroc": "AUROC", "auprc": "AUPRC", "q2": "Q²", "mse": "MSE", "f1": "F1", "brier": "Brier score"}
+_METRIC_WORDS = {
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "q2": "Q²",
+    "mse": "MSE",
+    "f1": "F1",
+    "brier": "Brier score",
+    "auc": "AUC",
+    "c": "C-index",
+}
 _WHITE_TEXT_ABOVE = 0.6
 
 
 def metric_label(name: str) -> str:
     """Write a metric's name for an axis."""
-    return " ".join(_METRIC_WORDS.get(word, word) for word in name.split("_"))
+    return " ".join(_METRIC_WORDS.get(word, word) for word in name.replace("c_index", "c").split("_"))
 
 
 def model_labels(data: Data, key: str | Sequence[str], table_key: str | None) -> dict[str, str]:
@@ -61,7 +70,7 @@ def metrics(
     key
         The results' keys.
     metric
-        By default, AUROC or Q², over patients when the outcome is theirs.
+        By default, AUROC, C-index or Q², over patients when the outcome is theirs.
     table_key
         The table to use, when `data` is a SpatialData.
     ax
@@ -76,7 +85,9 @@ def metrics(
     keys = list(reversed(labels))
     table = pd.DataFrame({labels[each]: get.metrics(data, each, table_key=table_key) for each in keys})
     shared = table.dropna().index
-    metric = metric or next((name for name in ("patient_auroc", "auroc", "patient_q2") if name in shared), "q2")
+    metric = metric or next(
+        (name for name in ("patient_auroc", "auroc", "patient_c_index", "patient_q2") if name in shared), "q2"
+    )
     require_key(metric, shared, "the metrics that all these results have")
 
     intervals = table.reindex([metric, f"{metric}_low", f"{metric}_high"]).T
@@ -88,7 +99,7 @@ def metrics(
 
 def _chance(data: Data, keys: list[str], metric: str, table_key: str | None) -> float | None:
     """Return what guessing would score, if that is one number for all these models."""
-    if metric.endswith("auroc"):
+    if metric.endswith(("auroc", "auc", "c_index")):
         return 0.5
     if metric.endswith("q2"):
         return 0

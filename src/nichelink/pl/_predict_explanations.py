@@ -149,6 +149,8 @@ def importance_ranks(
 
 def _shap_label(params: pd.Series) -> str:
     classes = list(params["classes"])
+    if params["follow_up"] is not None:
+        return "SHAP value, towards a higher hazard"
     if not classes:
         return f"SHAP value, towards high {params['outcome']}"
     return f"SHAP value, towards {classes[1] if len(classes) == 2 else 'the called class'}"

@@ -1,5 +1,6 @@
 """Spatial statistics, tests and models."""
 
+from nichelink.tl._added_value import added_value
 from nichelink.tl._balance import balance
 from nichelink.tl._colocalization import colocalization
 from nichelink.tl._compare import compare
@@ -16,6 +17,7 @@ from nichelink.tl._survival import survival
 from nichelink.tl._transfer import transfer
 
 __all__ = [
+    "added_value",
     "balance",
     "colocalization",
     "compare",

@@ -138,6 +138,7 @@ def compare(
         transform=transform,
         unit=unit,
         covariates=covariates,
+        for_tests=True,
     )
     check_key(data, table_key, key_added, CompareRecord, [outcome, interaction, *selection.named_entries()])
     require_choice("method", method, get_args(Method))

@@ -9,14 +9,13 @@ import pandas as pd
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import row_values
-from nichelink._data.covariates import independent_covariates
-from nichelink._data.inputs import Inputs, Selection, read_inputs
+from nichelink._data.inputs import Inputs, Selection, outcome_keys, read_inputs
 from nichelink._data.model_inputs import describe_inputs
 from nichelink._fitting.catalog import build_model, settings_text
 from nichelink._fitting.chance import permutation_test, spread_of_repeats
 from nichelink._fitting.cross_validation import SEED_LIMIT, Problem, RowFilter
 from nichelink._fitting.final_model import posterior_of, training_of
-from nichelink._fitting.groupings import batches_to_leave_out, choose_groupings, placement_of, warn_if_batch_decides
+from nichelink._fitting.groupings import batches_to_leave_out, choose_groupings, placement_of
 from nichelink._fitting.predictions import (
     Pooled,
     pool,
@@ -25,7 +24,9 @@ from nichelink._fitting.predictions import (
     rank_interactions,
     score_predictions,
 )
-from nichelink._fitting.rows import RowsPerPatient, require_enough_patients, sample_rows
+from nichelink._fitting.problems import default_folds, default_repeats, prepared
+from nichelink._fitting.rows import RowsPerPatient, require_enough_patients, require_other_than_outcome, sample_rows
+from nichelink._fitting.samples import blocks_of
 from nichelink._results.keys import check_key
 from nichelink._results.models import PredictParams, PredictRecord
 from nichelink._results.writing import write
@@ -34,21 +35,21 @@ from nichelink._stats.resampling import as_seed, permutation_pvalue
 from nichelink._utils.checks import as_list, as_list_or_none, listing, require_choice, require_count, warn
 from nichelink._utils.names import position
 from nichelink._utils.parallel import Client
-from nichelink._utils.types import Data, Mask, Seed, Transform, Unit
+from nichelink._utils.types import Data, Mask, OutcomeKey, Seed, Transform, Unit
 from nichelink.models._base import Model
 
-_ROW_FOLDS = 10
 _FILTER_MIN = 0.02
 
 
 def predict(
     data: Data,
-    outcome: str,
+    outcome: OutcomeKey,
     *,
-    model: Any = "lightgbm",
+    model: Any = "auto",
     covariates: Sequence[str] = (),
     n_folds: int | None = None,
-    n_repeats: int = 1,
+    n_repeats: int | None = None,
+    horizon: float | None = None,
     split: Literal["patient", "batch"] = "patient",
     explain: bool = True,
     random_effects: str | Sequence[str] | None = None,
@@ -72,7 +73,7 @@ def predict(
     key_added: str = "predict",
     copy: bool = False,
 ) -> "Data | None":
-    """Predict classes or a number in patients that the model has not seen, and explain the predictions with SHAP.
+    """Predict classes, a number or survival in patients that the model has not seen, and explain that with SHAP.
 
     Everything that learns is fitted inside the training fold. See :doc:`/methods/predict`.
 
@@ -81,17 +82,24 @@ def predict(
     data
         A region or cell table.
     outcome
-        An ``obs`` column or a ``var`` name. It is never also a feature. Rows without it are dropped.
+        An ``obs`` column or a ``var`` name, or ``(time_key, event_key)`` for survival, as in
+        :func:`~nichelink.tl.survival`. It is never also a feature. Rows without it are dropped.
     model
+        ``"auto"`` is a ridge regression that is made for 20 to 500 patients. For survival, also ``"cox"`` and
+        ``"lightgbm"``.
         Fixed effects only: ``"lightgbm"``, ``"random_forest"``, ``"xgboost"``, ``"logistic"``, ``"opls"`` or any
         scikit-learn estimator. Mixed: ``"gpboost"``, ``"gpboost_spatial"``, ``"bart"``, ``"bglmm"``,
         ``"bglmm_interactions"`` or ``"bglmm_spatial"``. To change settings, pass a model from ``nl.models``.
     covariates
-        ``obs`` columns to add as features, such as age and sex.
+        ``obs`` columns to add as features, such as age and sex. ``"auto"`` and ``"cox"`` don't shrink them.
     n_folds
-        The number of folds. By default, one patient is left out at a time, or there are ten if rows are the unit.
+        The number of folds. By default five for ``"auto"`` and for survival, and ten if rows are the unit.
+        Otherwise one patient is left out at a time.
     n_repeats
-        How often to cross-validate, with new folds and seeds. The predictions are averaged.
+        How often to cross-validate, with new folds and seeds. The predictions are averaged. By default once, but
+        ``"auto"`` does so until the seed hardly matters.
+    horizon
+        For survival, the time at which the AUC and the Brier score are taken. By default, that of the middle event.
     split
         ``"batch"`` leaves out one declared batch at a time, instead of making `n_folds` folds.
     explain
@@ -163,9 +171,9 @@ def predict(
         families=families,
     )
     asked_groupings = as_list_or_none(random_effects)
-    reads = [outcome, filter_by, *selection.named_entries(), *(asked_groupings or [])]
+    reads = [*outcome_keys(outcome), filter_by, *selection.named_entries(), *(asked_groupings or [])]
     check_key(data, table_key, key_added, PredictRecord, reads)
-    inputs = read_inputs(cohort, outcome, selection, reference)
+    inputs = read_inputs(cohort, outcome, selection, reference, horizon=horizon)
     estimator = _estimator(model, inputs, as_list(random_slopes))
     params = PredictParams(
         **vars(inputs.params),
@@ -176,7 +184,7 @@ def predict(
         families=as_list_or_none(families),
         split=split,
         n_folds=n_folds,
-        n_repeats=n_repeats,
+        n_repeats=default_repeats(estimator, inputs.outcome, unit) if n_repeats is None else n_repeats,
         explain=explain and _can_explain(estimator, inputs),
         n_permutations=n_permutations,
         n_bootstraps=n_bootstraps,
@@ -192,7 +200,7 @@ def predict(
 
 
 def _estimator(model: Any, inputs: Inputs, random_slopes: list[str]) -> Model:
-    estimator = build_model(model, inputs.outcome.classes)
+    estimator = build_model(model, inputs.outcome).with_blocks(blocks_of(inputs.features, inputs.covariates.shape[1]))
     if random_slopes:
         positions = [position(name, inputs.column_names, "the features") for name in random_slopes]
         estimator = estimator.with_random_slopes(positions)
@@ -225,8 +233,7 @@ def _check(params: PredictParams, inputs: Inputs) -> None:
         require_count("n_folds", params.n_folds, 2)
         if params.split == "batch":
             raise ValueError("split='batch' makes one fold of each batch, so it takes no `n_folds`. Leave one out.")
-    for name in inputs.covariates:
-        independent_covariates(inputs.covariates[[name]], inputs.outcome.columns(), f"the outcome {params.outcome!r}")
+    require_other_than_outcome(inputs)
 
 
 def _set_up(
@@ -248,13 +255,14 @@ def _set_up(
         inputs, trainable = inputs.take(learned_from), trainable[learned_from]
 
     n_folds = params.n_folds
-    if n_folds is None and params.unit == "row" and params.split != "batch":
-        n_folds = min(_ROW_FOLDS, len(inputs.rows))
+    if n_folds is None and params.split != "batch":
+        n_folds = default_folds(estimator, inputs.outcome, params.unit)
     require_enough_patients(inputs, n_folds or 2)
+    preparation, outcome = prepared(cohort, inputs, estimator)
     problem = Problem(
         model=estimator,
-        X=np.hstack([inputs.features.values, inputs.covariates.to_numpy(np.float64)]),
-        outcome=inputs.outcome,
+        preparation=preparation,
+        outcome=outcome,
         placement=placement_of(cohort, inputs.rows, estimator, params.random_effects),
         trainable=trainable,
         n_folds=n_folds,
@@ -270,7 +278,6 @@ def _validate(
     """Cross-validate, score, and fit on everyone. Return the record, and the predictions of the table's rows."""
     sampling, folding, permuting, resampling = np.random.default_rng(params.rng).spawn(4)
     inputs, problem = _set_up(cohort, selected, estimator, params, sampling)
-    warn_if_batch_decides(cohort, inputs)
 
     repeats = problem.cross_validate(params.n_repeats, folding, client, explain=params.explain)
     results = [result for repeat in repeats for result in repeat]
@@ -285,7 +292,7 @@ def _validate(
         metrics["sd"] = metrics["metric"].map(spread_of_repeats(problem, inputs.patients.codes, repeats)).astype(float)
     statistic, null, overall = None, None, {"pvalue": np.nan}
     if params.n_permutations:
-        statistic, null = permutation_test(problem, repeats[0], params.n_permutations, permuting, client)
+        statistic, null = permutation_test(problem, repeats, params.n_permutations, permuting, client)
         overall["pvalue"] = float(permutation_pvalue(statistic.value, null))
 
     training, threshold = training_of(problem, int(folding.integers(SEED_LIMIT)))

@@ -68,11 +68,13 @@ def region_features(
         is one region in each, unless it holds whole images, as the patient does.
     families
         Any of ``count``, ``proportion``, ``density``, ``subpopulation``, ``rcn``, ``near``, ``mixing``,
-        ``mean_neighbors``, ``neighborhood_score``, ``proximity``, ``nearest``, ``ripley_l``, ``delta_l``,
-        ``cluster_score`` and ``enrichment``, or ``"all"``. By default, ``proportion``, ``rcn``, ``near`` and
-        ``mixing``. Unless they are named, families are left out where there are no RCNs, calls or parents for them.
+        ``contact``,        ``mean_neighbors``, ``neighborhood_score``, ``proximity``, ``nearest``, ``ripley_l``, ``delta_l``,
+        ``cluster_score`` and ``enrichment``, or ``"all"``. By default, ``proportion``, ``rcn``, ``near``,
+        ``mixing`` and ``contact``.
+        Unless they are named, families are left out where there are no RCNs, calls or parents for them.
     radii
-        Distances in µm. By default 10, 15, 20, 30 and 50 for ``near`` and ``mixing``, and 30 for the others.
+        Distances in µm. By default 10, 15, 20, 30 and 50 for ``near`` and ``mixing``, 20 for ``contact``,
+        and 30 for the others.
         Default radii below the spacing of spots are left out, and so is a family that is left with none.
     parents
         Sets of labels that keep to their own part of the tissue. ``near`` and ``enrichment`` deal labels at random

@@ -110,6 +110,7 @@ def survival(
         transform=transform,
         unit=unit,
         covariates=covariates,
+        for_tests=True,
     )
     check_key(data, table_key, key_added, SurvivalRecord, [*as_list(time_key), event_key, *selection.named_entries()])
     require_choice("adjustment", adjustment, get_args(Adjustment))

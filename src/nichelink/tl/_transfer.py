@@ -10,14 +10,18 @@ from anndata import AnnData
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import row_values
 from nichelink._data.factors import factor
+from nichelink._data.feature_sources import flag
+from nichelink._data.follow_up import read_follow_up
+from nichelink._data.inputs import time_key_of
 from nichelink._data.masks import describe_mask, select_rows
-from nichelink._data.model_inputs import as_in_training, feature_shift, reread_inputs
+from nichelink._data.model_inputs import StoredInputs, as_in_training, feature_shift, reread_inputs
 from nichelink._data.niches import FittedRcns, describe_clusters
+from nichelink._data.outcomes import stored_outcome
 from nichelink._data.rcn_fits import rcn_names
 from nichelink._data.spacing import spacing_of
 from nichelink._data.states import States
 from nichelink._fitting.comparability import Side, require_known_levels, require_new_patients, require_same_meaning
-from nichelink._fitting.cross_validation import FoldResult
+from nichelink._fitting.cross_validation import FoldResult, with_survival
 from nichelink._fitting.final_model import fit_again
 from nichelink._fitting.groupings import placement_of
 from nichelink._fitting.predictions import (
@@ -29,6 +33,7 @@ from nichelink._fitting.predictions import (
     rank_interactions,
     score_predictions,
 )
+from nichelink._fitting.samples import Preparation, prepare
 from nichelink._results.keys import check_key
 from nichelink._results.models import (
     ModelParams,
@@ -42,8 +47,9 @@ from nichelink._results.preparation import StatesRecord
 from nichelink._results.rcn import RcnRecord
 from nichelink._results.reading import find, read
 from nichelink._results.writing import write
+from nichelink._stats.hazards import signed_times
 from nichelink._stats.metrics import Predictions
-from nichelink._stats.outcomes import Outcome, outcome_of
+from nichelink._stats.outcomes import Outcome, Survival
 from nichelink._stats.resampling import as_seed
 from nichelink._utils.checks import listing, require_key, warn
 from nichelink._utils.groups import cross_counts
@@ -128,7 +134,13 @@ def transfer(
 
     record = cast(OplsRecord | PredictRecord, record)
     params = record.params
-    check_key(data, table_key, key_added, TransferRecord, [*reads, params.outcome, params.use_rep, *params.covariates])
+    check_key(
+        data,
+        table_key,
+        key_added,
+        TransferRecord,
+        [*reads, params.outcome, *(params.follow_up or []), params.use_rep, *params.covariates],
+    )
     applied, pooled = _transfer_model(cohort, source_cohort, key, record, mask_obs, model, as_seed(rng))
     return write(
         data, table_key, key_added, applied, copy=copy, obsm=prediction_tables(cohort.adata, key_added, pooled)
@@ -178,19 +190,20 @@ def _transfer_model(
     selected = select_rows(adata, mask_obs)
     rows = _passing_filter(adata, selected, record.params) if isinstance(record, PredictRecord) else selected
     patient = cohort.patients.take(rows).codes.astype(np.intp)
-    outcome = outcome_of(_observed(adata, rows, record.params), patient, record.params.classes)
+    outcome = stored_outcome(_observed(cohort, rows, record.params), patient, record.params)
 
     wanted = record.inputs
     if isinstance(record, OplsRecord):
         wanted = wanted[record.features["coefficient"].to_numpy() != 0]
-    X = _comparable_inputs(cohort, rows, source, key, record.params, wanted)
+    stored = _comparable_inputs(cohort, rows, source, key, record.params, wanted)
+    X = as_in_training(stored.values, wanted)
     shift = feature_shift(X, wanted)
     _warn_of_shift(shift, key)
 
     if isinstance(record, OplsRecord):
         pooled, features, interactions = _apply_opls(record, X, outcome), record.features, None
     else:
-        pooled, result = _apply_model(cohort, rows, record, X, outcome, own_model)
+        pooled, result = _apply_model(cohort, rows, record, stored._replace(values=X), outcome, own_model)
         names = list(wanted["feature"])
         features, interactions = rank_features(names, pooled, [result]), rank_interactions(names, [result])
 
@@ -199,7 +212,9 @@ def _transfer_model(
         rng = np.random.default_rng(seed)
         scored = pooled.predictions.take(known)
         votes = isinstance(record, PredictRecord)
-        metrics = score_predictions(scored, outcome.take(known), patient[known], INTERVAL_RESAMPLES, rng, votes=votes)
+        metrics = score_predictions(
+            scored, outcome.take(known), patient[known], INTERVAL_RESAMPLES, rng, votes=votes, was_refitted=False
+        )
     inherited = {each.name: getattr(record.params, each.name) for each in fields(ModelParams)}
     inherited.update(unit="patient", rng=seed, mask_obs=describe_mask(mask_obs, len(selected), adata.n_obs))
     params = TransferParams(
@@ -230,9 +245,15 @@ def _passing_filter(adata: AnnData, rows: Array, params: PredictParams) -> Array
     return rows
 
 
-def _observed(adata: AnnData, rows: Array, params: ModelParams) -> Array:
+def _observed(cohort: Cohort, rows: Array, params: ModelParams) -> Array:
     """Return this cohort's outcome in the source's coding, with NaN where it is unknown."""
-    name, classes = params.outcome, params.classes
+    adata, name, classes = cohort.adata, params.outcome, params.classes
+    if (keys := params.follow_up) is not None:
+        signed = np.full(adata.n_obs, np.nan)
+        if all(key in adata.obs and not is_missing(adata.obs[key].iloc[rows]).all() for key in keys):
+            known, time, event = read_follow_up(cohort, rows, time_key_of(keys), keys[-1])
+            signed[known] = signed_times(time, event)
+        return signed[rows]
     if name not in adata.obs and name not in adata.var_names:
         return np.full(len(rows), np.nan)
     values = row_values(adata, name, params.layer).iloc[rows]
@@ -249,7 +270,7 @@ def _observed(adata: AnnData, rows: Array, params: ModelParams) -> Array:
 
 def _comparable_inputs(
     cohort: Cohort, rows: Array, source: Cohort, key: str, params: ModelParams, wanted: pd.DataFrame
-) -> Array:
+) -> StoredInputs:
     """Return the model's columns for these rows, once it is clear that the model may be applied to them."""
     new = Side(cohort, rows, reread_inputs(cohort.adata, rows, params, wanted))
     cure = "Pass the table on which the model was fitted, which shows its patients and the kind of its features."
@@ -264,7 +285,7 @@ def _comparable_inputs(
     require_same_meaning(new, trained, wanted)
     require_known_levels(new, trained._replace(rows=modelled), params.covariates, wanted)
     require_new_patients(new, trained)
-    return as_in_training(new.inputs.values, wanted)
+    return new.inputs
 
 
 def _warn_of_shift(shift: pd.DataFrame, key: str) -> None:
@@ -284,12 +305,22 @@ def _apply_opls(record: OplsRecord, X: Array, outcome: Outcome) -> Pooled:
 
 
 def _apply_model(
-    cohort: Cohort, rows: Array, record: PredictRecord, X: Array, outcome: Outcome, own_model: Any
+    cohort: Cohort, rows: Array, record: PredictRecord, inputs: StoredInputs, outcome: Outcome, own_model: Any
 ) -> tuple[Pooled, FoldResult]:
-    model = fit_again(record, own_model)
+    model, training = fit_again(record, outcome, own_model), record.training
+    preparation = Preparation(X=inputs.values)
+    if training.is_prepared and inputs.features is not None:
+        features = replace(inputs.features, logged=flag(record.inputs, "logged")[: len(inputs.features.names)])
+        preparation = prepare(
+            cohort.adata, rows, features, inputs.values, outcome.patient if training.is_pooled else None
+        )
+    X, of_row = preparation.samples(np.ones(len(rows), bool))
     # The new cohort's batches, patients and images are new, even if they have the same names.
     placement = placement_of(cohort, rows, model, [], "new ")
     if n_groupings := len(record.params.random_effects):
         placement = placement._replace(groups=np.full((len(rows), n_groupings), "new ", object))
-    result = FoldResult(0, np.arange(len(X)), placement.report(model, X, explain=record.params.explain))
+    report = placement.report(model, X, explain=record.params.explain)
+    if isinstance(outcome, Survival):
+        report = with_survival(report, model, training.X, training.y, outcome.horizon)
+    result = FoldResult(0, np.arange(len(rows)), report.take(of_row))
     return pool([result], outcome, model.link, mixed=model.has_random_effects), result

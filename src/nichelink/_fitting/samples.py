@@ -1,0 +1,115 @@
+"""What a model learns from: the rows as they are, or one row for each patient."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from anndata import AnnData
+
+from nichelink._data.feature_sources import flag
+from nichelink._data.features import Features
+from nichelink._data.precision import measurements_of
+from nichelink._spatial.families import FAMILIES
+from nichelink._stats.robust import USUAL_HALF_CELLS
+from nichelink._utils.groups import centred_within, group_means, group_sums, ratio, renumber
+from nichelink._utils.types import Array
+from nichelink.models._base import Blocks
+from nichelink.models._blocks import UNSHRUNK
+
+_CONTACT_WEIGHT = 8.0
+"""`contact` holds the proportions and most of what the niches say, so it leads unless another family earns it."""
+
+
+class Samples(NamedTuple):
+    """The model's rows."""
+
+    X: Array
+    of_row: Array
+    """Each of the table's rows' sample, or -1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preparation:
+    """What is done to the columns before a model sees them. None of it depends on any outcome."""
+
+    X: Array
+    rooted: Array | None = None
+    """Which columns are shares, whose root has about the same noise at any level."""
+    patient: Array | None = None
+    """Each row's, if rows are pooled."""
+    weights: Array | None = None
+    is_near: Array | None = None
+    batch: Array | None = None
+    """Each row's, if the features are centred within batches."""
+    n_features: int = 0
+    _made: dict[bytes, Samples] = field(default_factory=dict)
+
+    def samples(self, passing: Array) -> Samples:
+        """Return the samples that some rows make. Every fold and permutation asks for the same."""
+        if (key := np.packbits(passing).tobytes()) not in self._made:
+            self._made[key] = self._make(passing)
+        return self._made[key]
+
+    def _make(self, passing: Array) -> Samples:
+        X, of_row = self.X, np.arange(len(self.X))
+        if self.patient is not None and self.weights is not None:
+            of_row = np.full(len(X), -1)
+            of_row[passing] = renumber(self.patient[passing])
+            n_samples = int(of_row.max()) + 1
+            sizes = group_sums(self.weights, of_row, n_samples)
+            sums = group_sums(np.where(self.weights > 0, X, 0) * self.weights, of_row, n_samples)
+            # `near` of a few cells is mostly noise, and is drawn towards its value by chance, which is zero.
+            X = ratio(sums, sizes + USUAL_HALF_CELLS * np.asarray(self.is_near))
+        if self.rooted is not None and self.rooted.any():
+            X = np.sqrt(np.maximum(X, 0), out=X.copy(), where=self.rooted)
+        if self.batch is not None:
+            batch = group_means(self.batch.astype(np.float64), of_row, len(X)).astype(np.intp)
+            X = np.hstack([centred_within(X[:, : self.n_features], batch), X[:, self.n_features :]])
+        return Samples(X, of_row)
+
+
+def is_share(features: Features) -> Array:
+    """Mark the features that are shares of cells, as we made them."""
+    families = [name for name, family in FAMILIES.items() if family.is_share]
+    return _in_families(features, families) & ~features.logged & ~flag(features.described, "is_rescaled")
+
+
+def _in_families(features: Features, families: list[str]) -> Array:
+    if "family" not in features.described:
+        return np.zeros(len(features.names), bool)
+    return features.described["family"].isin(families).to_numpy()
+
+
+def prepare(
+    adata: AnnData, rows: Array, features: Features, X: Array, patient: Array | None, batch: Array | None = None
+) -> Preparation:
+    """Prepare the columns for a model of small cohorts. `X` holds the features, and then any covariates."""
+    n_features = len(features.names)
+    n_covariates = X.shape[1] - n_features
+    weights = None
+    if patient is not None:
+        weights = np.hstack([measurements_of(adata, rows, features).weights, ~np.isnan(X[:, n_features:])])
+    return Preparation(
+        X=X,
+        rooted=np.pad(is_share(features), (0, n_covariates)),
+        patient=patient,
+        weights=weights,
+        is_near=np.pad(_in_families(features, ["near"]), (0, n_covariates)),
+        batch=batch,
+        n_features=n_features,
+    )
+
+
+def blocks_of(features: Features, n_covariates: int) -> Blocks:
+    """Make a block of each family, and one of all other features."""
+    block = np.zeros(len(features.names), np.intp)
+    for number, name in enumerate(FAMILIES, 1):
+        block[_in_families(features, [name])] = number
+    block = renumber(block)
+    first = np.unique(block, return_index=True)[1]
+    shares_a_scale = is_share(features) | _in_families(features, ["near"])
+    return Blocks(
+        blocks=[*block.tolist(), *[UNSHRUNK] * n_covariates],
+        block_weights=np.where(_in_families(features, ["contact"])[first], _CONTACT_WEIGHT, 1.0).tolist(),
+        unscaled_blocks=np.flatnonzero(shares_a_scale[first]).tolist(),
+    )

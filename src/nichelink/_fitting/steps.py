@@ -1,0 +1,124 @@
+"""Nested models in the same folds, and what each adds to the one before."""
+
+from typing import NamedTuple, cast
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from nichelink._fitting.cross_validation import Problem
+from nichelink._fitting.predictions import pool
+from nichelink._fitting.samples import Preparation
+from nichelink._stats.metrics import allow_for_refitting
+from nichelink._stats.outcomes import Outcome
+from nichelink._stats.resampling import permutation_pvalue
+from nichelink._stats.scaling import Scaling
+from nichelink._utils.groups import ratio
+from nichelink._utils.parallel import run
+from nichelink._utils.types import Array
+from nichelink.models._auto import Auto
+from nichelink.models._base import Blocks, Model
+from nichelink.models._blocks import UNSHRUNK
+
+_WEAK_DIRECTIONS = 0.05
+"""As a share of the composition's mean eigenvalue. Directions far weaker than this are noise, and are not taken out."""
+
+
+class Step(NamedTuple):
+    """One model's columns, as patients × columns."""
+
+    name: str
+    X: Array
+    blocks: Blocks
+    is_new: Array
+    """Which columns the step before lacks."""
+
+
+def nested_steps(X: Array, blocks: Blocks, is_composition: Array, is_arrangement: Array) -> list[Step]:
+    """Return the three steps. Each kind of feature keeps only what the earlier columns don't tell of it.
+
+    Niches follow the proportions. As they are, they could seem to add something by saying the same more clearly.
+    """
+    block = np.array(blocks.blocks)
+    is_clinical = block == UNSHRUNK
+    mean, sd = Scaling.of(X)
+    X = Scaling(mean, np.where(np.isin(block, blocks.unscaled_blocks), 1, sd)).apply(X)
+    clinical = X[:, is_clinical]
+    X[:, ~is_clinical] -= clinical @ (np.linalg.pinv(clinical) @ X[:, ~is_clinical])
+
+    directions, lengths, _ = np.linalg.svd(X[:, is_composition], full_matrices=False)
+    explained = ratio(lengths**2, lengths**2 + _WEAK_DIRECTIONS * np.mean(lengths**2), 0)
+    X[:, is_arrangement] -= (directions * explained) @ (directions.T @ X[:, is_arrangement])
+
+    steps, used = [], np.zeros(len(block), bool)
+    for name, new in {"clinical": is_clinical, "composition": is_composition, "arrangement": is_arrangement}.items():
+        used = used | new
+        # All are scaled already, and a feature that the others nearly tell must stay small.
+        own = Blocks(block[used].tolist(), None, list(range(block.max() + 1)))
+        steps.append(Step(name, X[:, used], own, new[used]))
+    return steps
+
+
+def score_steps(
+    steps: list[Step],
+    model: Model,
+    outcome: Outcome,
+    n_folds: int,
+    n_repeats: int,
+    n_permutations: int,
+    n_bootstraps: int,
+    seed: int,
+) -> pd.DataFrame:
+    """Tabulate each step's held-out score and its gain. The outcome has one row for each patient."""
+    folding, resampling, permuting = np.random.SeedSequence(seed).spawn(3)
+    metric, chance = outcome.headline
+    counts = outcome.bootstrap(n_bootstraps, np.random.default_rng(resampling))
+    before, resampled_before = chance, np.full(n_bootstraps, chance)
+    rows = []
+    for step in steps:
+        row = {"step": step.name, "score": chance, "gain": 0.0, "low": np.nan, "high": np.nan, "pvalue": np.nan}
+        if step.X.shape[1]:
+            problem = Problem(
+                model=model.with_blocks(step.blocks),
+                preparation=Preparation(X=step.X),
+                outcome=outcome,
+                trainable=np.ones(len(step.X), bool),
+                n_folds=n_folds,
+            )
+            # The same seed deals the same folds for every step.
+            repeats = problem.cross_validate(n_repeats, np.random.default_rng(folding), None, explain=False)
+            predictions = pool([result for repeat in repeats for result in repeat], outcome, model.link).predictions
+            score = float(predictions.metrics()[metric])
+            gain = score - before
+            row.update(score=score, gain=gain)
+            if n_bootstraps:
+                resampled = predictions.resampled(counts, outcome.patient)[metric].to_numpy()
+                gains = allow_for_refitting(resampled - resampled_before, gain)
+                row["low"], row["high"] = np.nanquantile(gains, [0.025, 0.975]) if np.isfinite(gain) else (np.nan,) * 2
+                resampled_before = resampled
+            if n_permutations:
+                pvalue = _pvalue(problem, step, n_permutations, np.random.default_rng(permuting))
+                # Evidence that does not carry over to held-out patients is no gain.
+                row["pvalue"] = pvalue if gain > 0 else max(pvalue, 0.5)
+            before = score
+        rows.append(row | {"metric": metric, "n_features": int(step.is_new.sum())})
+    return pd.DataFrame(rows)
+
+
+def _pvalue(problem: Problem, step: Step, n_permutations: int, rng: np.random.Generator) -> float:
+    """Deal the new columns to other patients, and see how often they then explain the outcome as well.
+
+    The outcome stays with the earlier columns, so whatever those explain is the same in every permutation.
+    """
+    outcome = problem.outcome
+    model = cast(Auto, problem.model)
+    if step.name == "clinical":  # These are not shrunk in the model, and so would leave no trace in its evidence.
+        model = clone(model).set_params(blocks=None, unscaled_blocks=())
+
+    def evidence(order: Array) -> float:
+        X = np.where(step.is_new, step.X[order], step.X)
+        return clone(model).fit(X, outcome.y).log_evidence_
+
+    orders = [np.arange(outcome.n_patients), *outcome.orders(n_permutations, rng)]
+    observed, *null = run(evidence, orders, "Permutations")
+    return float(permutation_pvalue(observed, np.array(null)))
