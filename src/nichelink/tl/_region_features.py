@@ -67,8 +67,8 @@ def region_features(
         An ``obs`` column of regions, such as ``"tile"``. By default, images. A level that recurs in several images
         is one region in each, unless it holds whole images, as the patient does.
     families
-        Any of ``count``, ``proportion``, ``density``, ``subpopulation``, ``rcn``, ``near``, ``mixing``,
-        ``contact``,        ``mean_neighbors``, ``neighborhood_score``, ``proximity``, ``nearest``, ``ripley_l``, ``delta_l``,
+        Any of ``count``, ``proportion``, ``density``, ``subpopulation``, ``rcn``, ``near``, ``mixing``, ``contact``,
+        ``mean_neighbors``, ``neighborhood_score``, ``proximity``, ``nearest``, ``ripley_l``, ``delta_l``,
         ``cluster_score`` and ``enrichment``, or ``"all"``. By default, ``proportion``, ``rcn``, ``near``,
         ``mixing`` and ``contact``.
         Unless they are named, families are left out where there are no RCNs, calls or parents for them.
