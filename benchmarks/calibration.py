@@ -57,7 +57,7 @@ def predict_null(seed):
     smooth = gaussian_filter1d(rng.normal(size=(12, 20, 11)), 2, axis=1, mode="wrap").reshape(240, 11)
     rows.X += 3 * smooth[:, 1:]
     rows.obs = rows.obs.assign(y=patient < 4, state=smooth[:, 0] > np.quantile(smooth[:, 0], 0.75))
-    nl.tl.predict(rows, "y", explain=False, n_bootstraps=0, rng=seed)
+    nl.tl.predict(rows, "y", model="lightgbm", explain=False, n_bootstraps=0, rng=seed)
     nl.tl.predict(
         rows,
         "state",

@@ -217,9 +217,9 @@ def run(trial, name, n_studies):
     return trial(load(name), n_studies)
 
 
-if __name__ == "__main__":
-    trials = {"power": power, "tumour": tumour, "nulls": nulls}
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(trials, description):
+    """Run the trials that the command line names on each cohort, and print a table for each."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("trials", nargs="*", default=list(trials))
     parser.add_argument("--studies", type=int, default=200)
     arguments = parser.parse_args()
@@ -228,3 +228,7 @@ if __name__ == "__main__":
         print_header(title, *(f"`{name}`" for name in MICRONS_PER_PIXEL))
         for row in results[0]:
             print_row(row, *(result[row] for result in results))
+
+
+if __name__ == "__main__":
+    main({"power": power, "tumour": tumour, "nulls": nulls}, __doc__)

@@ -164,7 +164,7 @@ def mixed_models():
     rows.X[np.random.default_rng(0).random(rows.shape) < 0.1] = np.nan
     report(
         "2,000 mixed models: 1,682 rows, 12 patients, 10% missing",
-        lambda: nl.tl.compare(rows, "y"),
+        lambda: nl.tl.compare(rows, "y", method="mixed"),
         "100×",
         statsmodels=lambda: 20 * seconds(lambda: peers.statsmodels_mixed(rows, 100)),
     )
@@ -192,9 +192,24 @@ def predict_lightgbm():
     rows = noise_rows(1_682, 108, 12)
     report(
         "LightGBM with SHAP, 12 folds: 1,682 × 108",
-        lambda: nl.tl.predict(rows, "y"),
+        lambda: nl.tl.predict(rows, "y", model="lightgbm"),
         "1×",
         **{"plain loop": lambda: seconds(lambda: peers.lightgbm_folds(rows), budget=8)},
+    )
+
+
+@case
+def predict_permutations():
+    cells = tissue(150, 6, 2_000)
+    nl.tl.rcn(cells, "phenotype", n_clusters=8, n_bootstraps=0)
+    rows = nl.tl.region_features(cells, "phenotype")
+    rows = rows[rows.obs.groupby("patient", observed=True).cumcount() < 5].copy()
+    rows.obs["y"] = rows.obs["response"]
+    report(
+        f"The default model, 1,000 permutations: {rows.n_obs} images × {rows.n_vars}, 150 patients",
+        lambda: nl.tl.predict(rows, "y", n_permutations=1_000),
+        "20×",
+        LightGBM=lambda: 1_001 * seconds(lambda: peers.lightgbm_folds(rows, 5, explain=False), at_least=2),
     )
 
 

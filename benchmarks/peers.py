@@ -185,7 +185,7 @@ def statsmodels_cox(rows, n_features):
         PHReg(rows.obs["time"].to_numpy(), values[:, None], rows.obs["event"].to_numpy(), ties="efron").fit()
 
 
-def lightgbm_folds(rows, n_folds=None):
+def lightgbm_folds(rows, n_folds=None, explain=True):
     from lightgbm import LGBMClassifier
 
     y, patient = rows.obs["y"].cat.codes.to_numpy(), rows.obs["patient"].cat.codes.to_numpy()
@@ -195,7 +195,9 @@ def lightgbm_folds(rows, n_folds=None):
         model = LGBMClassifier(subsample=0.8, subsample_freq=1, colsample_bytree=0.8, verbose=-1).fit(
             rows.X[~test], y[~test]
         )
-        model.predict_proba(rows.X[test]), model.predict(rows.X[test], pred_contrib=True)
+        model.predict_proba(rows.X[test])
+        if explain:
+            model.predict(rows.X[test], pred_contrib=True)
 
 
 def scipy_balance(tiles):

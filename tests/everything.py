@@ -58,6 +58,7 @@ def every_result():
                 key_added=key,
                 **options,
             )
+        nl.tl.predict(cells, ("months", "death"), n_folds=2, n_repeats=2, n_bootstraps=20, key_added="risk", **options)
         source = small_cohort(rng=1)
         source.obs["patient"] = source.obs["patient"].cat.rename_categories(lambda name: f"other {name}")
         nl.tl.neighborhoods(source, "phenotype", radii=[20, 30])
@@ -103,6 +104,10 @@ def every_plot(cells):
     pl, feature = nl.pl, f"{LABEL} (30 µm)"
     regions = nl.tl.region_features(cells, "phenotype", families=["mean_neighbors"])
     nl.tl.compare(regions, "response")
+    default = nl.tl.region_features(cells, "phenotype", families=["proportion", "near"])
+    nl.tl.added_value(default, "response", n_repeats=1, n_permutations=5, n_bootstraps=20)
+    if "risk" not in cells.uns:
+        nl.tl.predict(default, ("months", "death"), n_folds=2, n_repeats=1, key_added="risk")
     arguments = {
         pl.spatial: ["phenotype"],
         pl.composition: ["phenotype"],
@@ -111,15 +116,18 @@ def every_plot(cells):
         pl.feature: ["CD8", "response"],
         pl.dependence: ["predict", feature],
         pl.posterior: ["bart"],
+        pl.risk_groups: ["risk"],
         pl.importance_ranks: [["opls", "predict"]],
         pl.metrics: [["opls", "predict", "outside"]],
         pl.region_heatmap: ["response"],
     }
     arguments |= {plot: ["opls"] for plot in (pl.importances, pl.permutations, pl.roc, pl.confusion, pl.residuals)}
     arguments |= {plot: ["predict"] for plot in (pl.precision_recall, pl.beeswarm, pl.calibration, pl.patient_accuracy)}
+    tables = {pl.pair_effects: regions, pl.region_heatmap: regions, pl.added_value: default}
+    tables[pl.risk_groups] = cells if "risk" in cells.uns else default
     for name in pl.__all__:
         plot = getattr(pl, name)
-        yield plot(regions if plot in (pl.pair_effects, pl.region_heatmap) else cells, *arguments.get(plot, []))
+        yield plot(tables.get(plot, cells), *arguments.get(plot, []))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from sklearn.svm import SVC
 
 import nichelink as nl
 from nichelink._fitting.catalog import build_model
+from nichelink._stats.outcomes import Classes
 from nichelink.models import BART, OPLS, OPLSDA, GPBoost, Linear
 
 X = np.random.default_rng(0).normal(size=(120, 3))
@@ -42,11 +43,14 @@ def test_a_misspelt_keyword_is_not_taken_for_no_groups():
     [(SVC(), False), (GaussianNB(), True), (StackingClassifier([("bayes", GaussianNB())]), True), ("opls", True)],
 )
 def test_only_real_probabilities_are_called_so(model, expected):
-    assert build_model(model, ["no", "yes"]).fit(X, Y).report(X, explain=False).has_probabilities is expected
+    assert (
+        build_model(model, Classes(Y, np.arange(len(Y)))).fit(X, Y).report(X, explain=False).has_probabilities
+        is expected
+    )
 
 
 def test_margins_keep_their_order_and_their_boundary():
-    response, own = build_model(SVC(), ["no", "yes"]).fit(X, Y).response(X), SVC().fit(X, Y)
+    response, own = build_model(SVC(), Classes(Y, np.arange(len(Y)))).fit(X, Y).response(X), SVC().fit(X, Y)
     np.testing.assert_array_equal(response.argsort(), own.decision_function(X).argsort())
     np.testing.assert_array_equal(response > 0.5, own.predict(X))
 

@@ -11,9 +11,12 @@ from sklearn.svm import SVC
 
 import nichelink as nl
 from nichelink._fitting.catalog import MODELS, build_model, name_of, settings_text
+from nichelink._stats.outcomes import Classes, Number, Survival
 from nichelink.models import BART, BGLMM, OPLS, OPLSDA, GPBoost, LightGBM, Linear, RandomForest, XGBoost
 
-CLASSES = ["no", "yes"]
+CLASSES = Classes(np.arange(2.0), np.arange(2), ("no", "yes"))
+NUMBER = Number(np.arange(2.0), np.arange(2))
+SURVIVAL = Survival(np.arange(2.0), np.arange(2), horizon=0.5)
 X = np.random.default_rng(0).normal(size=(200, 4))
 Y = X[:, 0] + np.random.default_rng(1).normal(size=200) > 0
 GROUPS = np.arange(200) % 4
@@ -154,8 +157,9 @@ def test_any_numpy_value_survives_as_text(values):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_every_named_model_is_built_again(name):
-    built = build_model(name, [])
-    again = build_model(name_of(built), [], settings_text(built))
+    outcome = SURVIVAL if name == "cox" else NUMBER
+    built = build_model(name, outcome)
+    again = build_model(name_of(built), outcome, settings_text(built))
     assert (type(again), again.get_params()) == (type(built), built.get_params())
 
 
@@ -175,12 +179,12 @@ def test_format_1_is_rebuilt_as_it_was_validated():
 
 def test_the_users_model_is_left_as_it_was():
     model = LightGBM(params={"eta": 0.5})
-    build_model(model, [])
+    build_model(model, NUMBER)
     assert (model.task, model.params) == ("classification", {"eta": 0.5})
 
 
 def test_opls_takes_either_outcome_and_oplsda_only_classes():
-    for model, classes in [(OPLS(1), CLASSES), (OPLS(1), []), (OPLSDA(1), CLASSES)]:
+    for model, classes in [(OPLS(1), CLASSES), (OPLS(1), NUMBER), (OPLSDA(1), CLASSES)]:
         assert json.loads(settings_text(build_model(model, classes)))["n_orthogonal"] == 1
     with pytest.raises(ValueError, match="Pass a regressor"):
-        build_model(OPLSDA(), [])
+        build_model(OPLSDA(), NUMBER)

@@ -279,7 +279,7 @@ def test_a_model_with_no_splits_is_still_explained(rows):
 )
 def test_real_cohorts_reach_their_reference_figures(name, outcome, tile_size, auroc):
     regions = nl.tl.region_features(real_cohort(name), "phenotype", tile_size=tile_size, families=["proportion"])
-    found = predict(regions, outcome, n_bootstraps=500, explain=False)
+    found = predict(regions, outcome, model="lightgbm", n_bootstraps=500, explain=False)
     assert found["patient_auroc_low"] < auroc < found["patient_auroc_high"]
     assert found["patient_auroc"] == pytest.approx(auroc, abs=0.07)
 

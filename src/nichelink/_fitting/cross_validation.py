@@ -141,7 +141,7 @@ class Problem:
         report = self.placement.take(asked).report(model, X[asked], explain=explain)
         if isinstance(self.outcome, Survival):
             report = with_survival(report, model, X[chosen], y[chosen], self.outcome.horizon)
-        return report.take(of_row) if len(asked) < len(of_row) or self.preparation.patient is not None else report
+        return report if self.preparation.patient is None else report.repeated(of_row)
 
     def passing(self, threshold: float) -> Array:
         """Return the mask of rows that a threshold keeps."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import special
+from scipy import sparse, special
 
 from nichelink._fitting.cross_validation import FoldResult
 from nichelink._fitting.rows import spread_rows
@@ -81,8 +81,10 @@ def pool(results: Sequence[FoldResult], outcome: Outcome, link: Link = "identity
     if not explanations:
         return Pooled(rows, predictions, columns, None)
 
-    shap = mean([explanation.values for explanation in explanations])
-    base = mean([explanation.base for explanation in explanations])
+    places = [
+        np.arange(len(report.response)) if report.explained_as is None else report.explained_as for report in reports
+    ]
+    shap, base = (_mean_of_shared(parts, places, position) for parts in zip(*explanations, strict=True))
     if has_many_classes:
         each_row, called = np.arange(len(rows)), predictions.calls
         shap, base = shap[each_row, :, called], base[each_row, called]
@@ -90,6 +92,16 @@ def pool(results: Sequence[FoldResult], outcome: Outcome, link: Link = "identity
     if mixed:
         columns["random_effects"] = output - base - shap.sum(axis=1)
     return Pooled(rows, predictions, columns, shap)
+
+
+def _mean_of_shared(parts: Sequence[Array], places: Sequence[Array], position: Array) -> Array:
+    """Average each row's values over the folds, given its place in each fold's part."""
+    starts = np.cumsum([0, *map(len, parts)])
+    sources = np.concatenate([place + start for place, start in zip(places, starts[:-1], strict=True)])
+    weights = 1 / np.bincount(position)[position]
+    averaging = sparse.csr_array((weights, (position, sources)), (position.max() + 1, starts[-1]))
+    stacked = np.concatenate(parts)
+    return (averaging @ stacked.reshape(len(stacked), -1)).reshape(-1, *stacked.shape[1:])
 
 
 def score_predictions(
@@ -135,7 +147,7 @@ def rank_features(names: list[str], pooled: Pooled, results: Sequence[FoldResult
     by_fold = []
     for result in results:
         if (explanation := result.report.explanation) is not None:
-            by_class = np.abs(explanation.values).reshape(len(result.rows), len(names), -1)
+            by_class = np.abs(explanation.values).reshape(len(explanation.values), len(names), -1)
             by_fold.append(by_class.mean(axis=(0, 2)))
     if pooled.predictions.score.ndim == 1:
         importance = np.abs(pooled.shap).mean(axis=0)

@@ -16,7 +16,7 @@ from nichelink._utils.types import Array
 from nichelink.models._base import Blocks
 from nichelink.models._blocks import UNSHRUNK
 
-_CONTACT_WEIGHT = 8.0
+_CONTACT_WEIGHT = 50.0
 """`contact` holds the proportions and most of what the niches say, so it leads unless another family earns it."""
 
 
@@ -109,7 +109,7 @@ def blocks_of(features: Features, n_covariates: int) -> Blocks:
     first = np.unique(block, return_index=True)[1]
     shares_a_scale = is_share(features) | _in_families(features, ["near"])
     return Blocks(
-        blocks=[*block.tolist(), *[UNSHRUNK] * n_covariates],
+        blocks=np.pad(block, (0, n_covariates), constant_values=UNSHRUNK),
         block_weights=np.where(_in_families(features, ["contact"])[first], _CONTACT_WEIGHT, 1.0).tolist(),
         unscaled_blocks=np.flatnonzero(shares_a_scale[first]).tolist(),
     )

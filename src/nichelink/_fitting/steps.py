@@ -20,6 +20,9 @@ from nichelink.models._auto import Auto
 from nichelink.models._base import Blocks, Model
 from nichelink.models._blocks import UNSHRUNK
 
+_COMPOSITION_WEIGHT = 10.0
+"""Arrangement leads only if it earns that. Its thousands of features would otherwise drown what composition says."""
+
 _WEAK_DIRECTIONS = 0.05
 """As a share of the composition's mean eigenvalue. Directions far weaker than this are noise, and are not taken out."""
 
@@ -39,7 +42,7 @@ def nested_steps(X: Array, blocks: Blocks, is_composition: Array, is_arrangement
 
     Niches follow the proportions. As they are, they could seem to add something by saying the same more clearly.
     """
-    block = np.array(blocks.blocks)
+    block = blocks.blocks
     is_clinical = block == UNSHRUNK
     mean, sd = Scaling.of(X)
     X = Scaling(mean, np.where(np.isin(block, blocks.unscaled_blocks), 1, sd)).apply(X)
@@ -50,11 +53,14 @@ def nested_steps(X: Array, blocks: Blocks, is_composition: Array, is_arrangement
     explained = ratio(lengths**2, lengths**2 + _WEAK_DIRECTIONS * np.mean(lengths**2), 0)
     X[:, is_arrangement] -= (directions * explained) @ (directions.T @ X[:, is_arrangement])
 
+    weights = np.ones(block.max() + 1)
+    weights[block[is_composition]] = _COMPOSITION_WEIGHT
     steps, used = [], np.zeros(len(block), bool)
     for name, new in {"clinical": is_clinical, "composition": is_composition, "arrangement": is_arrangement}.items():
         used = used | new
         # All are scaled already, and a feature that the others nearly tell must stay small.
-        own = Blocks(block[used].tolist(), None, list(range(block.max() + 1)))
+        n_blocks = block[used].max(initial=0) + 1
+        own = Blocks(block[used], weights[:n_blocks].tolist(), list(range(n_blocks)))
         steps.append(Step(name, X[:, used], own, new[used]))
     return steps
 
@@ -113,7 +119,7 @@ def _pvalue(problem: Problem, step: Step, n_permutations: int, rng: np.random.Ge
     outcome = problem.outcome
     model = cast(Auto, problem.model)
     if step.name == "clinical":  # These are not shrunk in the model, and so would leave no trace in its evidence.
-        model = clone(model).set_params(blocks=None, unscaled_blocks=())
+        model = clone(model).set_params(blocks=None, block_weights=None, unscaled_blocks=())
 
     def evidence(order: Array) -> float:
         X = np.where(step.is_new, step.X[order], step.X)

@@ -14,6 +14,7 @@ from nichelink.get._parents import parents
 from nichelink.get._predict import calibration, confusion, curves, metrics, permutations, predictions
 from nichelink.get._predict_difference import difference
 from nichelink.get._predict_explanations import importances, interactions, posterior, shap_values
+from nichelink.get._predict_survival import risk_groups
 from nichelink.get._rcn import elbow, rcn, rcn_centroids
 from nichelink.get._region_features import clustered
 from nichelink.get._ripley import ripley, ripley_curves
@@ -51,6 +52,7 @@ __all__ = [
     "rcn_centroids",
     "ripley",
     "ripley_curves",
+    "risk_groups",
     "scores",
     "settings",
     "shap_values",

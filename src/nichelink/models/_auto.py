@@ -70,7 +70,7 @@ class Auto(BlockModel):
     def _check_settings(self) -> None:
         if self.block_weights is None:
             return
-        n_blocks = 1 if self.blocks is None else max(self.blocks) + 1
+        n_blocks = 1 if self.blocks is None else np.max(self.blocks, initial=0) + 1
         if len(self.block_weights) != n_blocks or not all(weight > 0 for weight in self.block_weights):
             raise ValueError(f"`block_weights` must be a positive number for each of the {n_blocks} blocks.")
 

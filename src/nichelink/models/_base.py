@@ -41,21 +41,22 @@ class Report(NamedTuple):
     class_shares: Array | None = None
     """Rows × classes. With these, a row is called by its probability over the class's share, so a rare class is too."""
     survival: Array | None = None
+    explained_as: Array | None = None
+    """Each row's place in the explanation, if rows share one."""
 
-    def take(self, rows: Array) -> "Report":
-        """Keep or repeat some rows."""
+    def repeated(self, rows: Array) -> "Report":
+        """Give several rows what was said of their patient. The explanation is large, and is not copied."""
         taken: dict[str, Any] = {
             name: each[rows] for name, each in self._asdict().items() if isinstance(each, np.ndarray)
         }
-        if self.explanation is not None:
-            taken["explanation"] = Explanation._make(part[rows] for part in self.explanation)
-        return self._replace(**taken)
+        return self._replace(**taken, explained_as=rows)
 
 
 class Blocks(NamedTuple):
     """What a table's columns are, as the settings of :class:`Auto` say it."""
 
-    blocks: list[int]
+    blocks: Array
+    """Not a list, which scikit-learn would copy item by item for every fit."""
     block_weights: list[float] | None
     unscaled_blocks: list[int]
 

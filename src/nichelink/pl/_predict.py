@@ -204,7 +204,9 @@ def residuals(data: Data, key: str, *, table_key: str | None = None, ax: Axes | 
     params = model_settings(data, key, table_key)
     table = get.predictions(data, key, level="row", table_key=table_key)
     if "residual" not in table:
-        raise ValueError(f"{key!r} has more than two classes. See nl.pl.confusion.")
+        raise ValueError(
+            f"{key!r} has no residuals. See nl.pl.confusion for many classes, and nl.pl.risk_groups for survival."
+        )
     # NumPy's probing of a column would make pandas hash every cell's name.
     table = table.reset_index(drop=True).dropna(subset="residual")
     n_bins = int(np.clip(np.sqrt(len(table)), 8, 50))

@@ -322,5 +322,5 @@ def _apply_model(
     report = placement.report(model, X, explain=record.params.explain)
     if isinstance(outcome, Survival):
         report = with_survival(report, model, training.X, training.y, outcome.horizon)
-    result = FoldResult(0, np.arange(len(rows)), report.take(of_row))
+    result = FoldResult(0, np.arange(len(rows)), report.repeated(of_row))
     return pool([result], outcome, model.link, mixed=model.has_random_effects), result
