@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import peers
 from harness import case, once, print_row, report, seconds
-from workloads import noise_rows, uniform_cells, with_states, write_halo
+from workloads import noise_rows, tissue, uniform_cells, with_states, write_halo
 
 import nichelink as nl
 
