@@ -2,6 +2,7 @@ import numpy as np
 import pyopls
 import pytest
 from helpers import patient_rows
+from scipy.stats import trim_mean
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.impute import SimpleImputer
 from sklearn.metrics import r2_score
@@ -12,14 +13,15 @@ from nichelink._stats.pls import signed_vip
 from nichelink.models import OPLS
 
 
-def pyopls_held_out(X, y, row_fold):
+def pyopls_held_out(X, y, row_fold, learned_from=None):
     prediction = np.empty(len(y))
     for fold in np.unique(row_fold):
-        train = row_fold != fold
+        test = row_fold == fold
+        train = ~test if learned_from is None else learned_from[fold]
         filled = SimpleImputer().fit(X[train]).transform(X)
         opls = pyopls.OPLS(2).fit(filled[train], y[train])
         pls = PLSRegression(1, scale=False).fit(opls.transform(filled[train]), y[train])
-        prediction[~train] = pls.predict(opls.transform(filled[~train]))
+        prediction[test] = pls.predict(opls.transform(filled[test]))
     return prediction
 
 
@@ -38,8 +40,10 @@ def test_fast_path_equals_pyopls(n_features, missing, kind):
     X[rng.random(X.shape) < missing] = np.nan
     outcome = (Classes if kind == "patient class" else Number)(y[kind].astype(float), patient)
     validation, fold = Validation(X, outcome, 2, 4), outcome.folds(4, rng)
-    held_out = validation.cross_validate(fold, rng)
-    np.testing.assert_allclose(held_out.prediction, pyopls_held_out(X, outcome.y, fold[patient]), rtol=0, atol=1e-8)
+    held_out = validation.cross_validate(fold, np.random.default_rng(3))
+    train = validation.learned_from(fold[None], outcome.level[None], np.random.default_rng(3))[0]
+    expected = pyopls_held_out(X, outcome.y, fold[patient], train[:, patient])
+    np.testing.assert_allclose(held_out.prediction, expected, rtol=0, atol=1e-8)
 
     model = OPLS().fit(X, outcome.y)
     whole = validation.fit(np.ones((1, 1, 11), bool), outcome.observed(), rng)
@@ -63,3 +67,31 @@ def test_each_permutation_equals_a_pyopls_loop(patient_level):
         assert value == pytest.approx(
             r2_score(level, by_patient) if patient_level else r2_score(y, prediction), abs=1e-8
         )
+
+
+def test_repeats_give_each_patient_the_mean_of_the_middle_half():
+    rng = np.random.default_rng(3)
+    X, patient = patient_rows(rng.integers(3, 9, 9), 5, rng)
+    outcome = Number(np.sin(patient), patient)
+    validation = Validation(X, outcome, 2, 3)
+    folds = validation.deal(8, rng)
+    held_out = validation.cross_validate(folds, rng)
+
+    def by_patient(values):
+        return np.bincount(patient, values) / np.bincount(patient)
+
+    each = [by_patient(pyopls_held_out(X, outcome.y, fold[patient])) for fold in folds]
+    np.testing.assert_allclose(by_patient(held_out.prediction), trim_mean(each, 0.25), atol=1e-8)
+    assert held_out.statistic == pytest.approx(np.mean([r2_score(outcome.level, scores) for scores in each]))
+
+
+def test_every_fold_learns_from_the_same_number_of_each_class():
+    rng = np.random.default_rng(4)
+    outcome = Classes((np.arange(23) < 6) * 1.0, np.arange(23))
+    validation = Validation(rng.normal(size=(23, 3)), outcome, 2, 5)
+    level = outcome.permuted(30, rng).level
+    folds = outcome.folds(5, rng, level)
+    train = validation.learned_from(folds, level, rng)
+    assert not np.take_along_axis(train, folds[:, None], axis=1).any()
+    assert set(np.vecdot(train, level[:, None]).ravel()) == {4}
+    assert set(np.vecdot(train, 1 - level[:, None]).ravel()) == {13}

@@ -53,6 +53,7 @@ class OplsParams(ModelParams):
     n_orthogonal: int
     select: str | None
     n_folds: int
+    n_repeats: int | None
     n_permutations: int
     n_bootstraps: int
     bootstrap_size: int

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from nichelink._data.batches import batch_that_follows
 from nichelink._data.cohort import Cohort
 from nichelink._data.inputs import Inputs, Selection, read_inputs
 from nichelink._data.model_inputs import describe_inputs
@@ -23,9 +24,11 @@ from nichelink._results.writing import write
 from nichelink._stats.correlation import follower_network
 from nichelink._stats.lasso import select_features
 from nichelink._stats.metrics import number_metrics, summarise
-from nichelink._stats.opls_validation import HeldOut, Validation, bootstrap_plan
+from nichelink._stats.opls_validation import HeldOut, Validation, bootstrap_plan, default_repeats
+from nichelink._stats.outcomes import Outcome
 from nichelink._stats.resampling import as_seed, permutation_pvalue
 from nichelink._utils.checks import listing, require_choice, require_count
+from nichelink._utils.groups import first_rows, group_means, is_constant_within
 from nichelink._utils.parallel import serial_blas
 from nichelink._utils.types import Array, Data, Mask, Seed, Transform, Unit
 from nichelink.models._opls import OPLS
@@ -38,6 +41,7 @@ def opls(
     n_orthogonal: int = 2,
     select: Literal["lasso"] | None = None,
     n_folds: int = 5,
+    n_repeats: int | None = None,
     n_permutations: int = 1000,
     n_bootstraps: int | None = None,
     bootstrap_size: int | None = None,
@@ -58,7 +62,7 @@ def opls(
     """Model two classes or a number with OPLS, and test the model on patients that it has not seen.
 
     Folds, permutations and bootstraps move whole patients, and every step is fitted inside the training fold.
-    See :doc:`/methods/opls`.
+    If the outcome follows the declared batch, patients are compared only within batches. See :doc:`/methods/opls`.
 
     Parameters
     ----------
@@ -73,6 +77,9 @@ def opls(
         permutation and bootstrap.
     n_folds
         The number of cross-validation folds.
+    n_repeats
+        How often to cross-validate, with new folds. The predictions are averaged. By default up to 100 times, and
+        fewer for over 40 patients, so that the seed hardly matters.
     n_permutations
         The number of permutations behind the p-value, or 0 for none.
     n_bootstraps
@@ -131,6 +138,7 @@ def opls(
     require_count("n_orthogonal", n_orthogonal)
     require_choice("select", select, (None, "lasso"))
     require_count("n_folds", n_folds, 2)
+    require_count("n_repeats", 1 if n_repeats is None else n_repeats, 1)
     require_count("n_permutations", n_permutations)
     require_count("n_bootstraps", n_bootstraps or 0)
     require_count("bootstrap_size", 2 if bootstrap_size is None else bootstrap_size, 2)
@@ -145,18 +153,19 @@ def opls(
     sampling, folding, permuting, resampling, bootstrapping = np.random.default_rng(seed).spawn(5)
     inputs = selected.take(sample_rows(cohort, selected, thin, rows_per_patient, sampling))
     require_enough_patients(inputs, n_folds)
-    X, target = inputs.features.values, inputs.outcome
+    X, all_X, target = _within_batches(cohort, inputs, selected)
+    n_repeats = n_repeats or default_repeats(target)
 
     with serial_blas():
         chosen = select_features(X, target, sampling) if select else slice(None)
         model = OPLS(n_orthogonal).fit(X[:, chosen], target.y.astype(bool) if classes else target.y)
         if not model.vip_.any():
             raise ValueError("No feature varies with the outcome in the selected rows: all are constant or missing.")
-        scores = model.transform(selected.features.values[:, chosen])
+        scores = model.transform(all_X[:, chosen])
         validation = Validation(X, target, n_orthogonal, n_folds, select_features if select else None)
-        held_out = validation.cross_validate(target.folds(n_folds, folding), folding)
+        held_out = validation.cross_validate(validation.deal(n_repeats, folding), folding)
         tuned = classes and target.is_per_patient
-        threshold = validation.threshold(np.ones(target.n_patients, bool), folding) if tuned else 0.5
+        threshold = validation.threshold(n_repeats, folding) if tuned else 0.5
 
     fit = {"r2x": model.r2x_, "r2y": model.r2y_, "pvalue": np.nan}
     null = None
@@ -166,8 +175,11 @@ def opls(
         fit["pvalue"] = float(permutation_pvalue(held_out.statistic, null))
     # Even when rows are the unit, the intervals resample patients.
     by_patient = replace(target, patient=inputs.patients.codes.astype(np.intp))
+    predictions = held_out.predictions
+    if target.strata is not None:
+        predictions = predictions._replace(strata=target.strata[target.patient])
     metrics = score_predictions(
-        held_out.predictions,
+        predictions,
         by_patient,
         by_patient.patient,
         INTERVAL_RESAMPLES,
@@ -192,6 +204,7 @@ def opls(
         n_orthogonal=model.n_orthogonal_,
         select=select,
         n_folds=n_folds,
+        n_repeats=n_repeats,
         n_permutations=n_permutations,
         n_bootstraps=n_bootstraps,
         bootstrap_size=size,
@@ -216,10 +229,29 @@ def opls(
         bootstraps=vips,
         network=follower_network(X, features["selected"].to_numpy(), inputs.features.names) if select else None,
     )
-    pooled = Pooled(inputs.rows, held_out.predictions, {"fold": held_out.fold[target.patient]}, None)
+    pooled = Pooled(inputs.rows, predictions, {"fold": held_out.fold[target.patient]}, None)
     obsm = prediction_tables(cohort.adata, key_added, pooled)
     obsm[key_added] = spread_rows(scores, selected.rows, cohort.adata.n_obs)
     return write(data, table_key, key_added, record, copy=copy, obsm=obsm)
+
+
+def _within_batches(cohort: Cohort, inputs: Inputs, selected: Inputs) -> tuple[Array, Array, Outcome]:
+    """Return the features of the model's rows, those of all selected rows, and the outcome.
+
+    If the outcome follows the batch, it gets the batches as strata, and the features lose the batches' offsets.
+    """
+    X, all_X, outcome = inputs.features.values, selected.features.values, inputs.outcome
+    batch = batch_that_follows(cohort, inputs)
+    if batch is None:
+        return X, all_X, outcome
+    if is_constant_within(outcome.y, batch):
+        raise ValueError(
+            f"All patients of a batch have the same {inputs.params.outcome!r}, so no model can tell it from the batch. "
+            "If these batches are not technical, leave `batch_key` out of nl.pp.setup."
+        )
+    strata = batch[first_rows(outcome.patient, outcome.n_patients)]
+    offsets = np.nan_to_num(group_means(X, batch, batch.max() + 1) - group_means(X, np.zeros_like(batch), 1))
+    return X - offsets[batch], all_X - offsets[strata[selected.outcome.patient]], replace(outcome, strata=strata)
 
 
 def _describe_features(
