@@ -10,11 +10,10 @@ from nichelink._fitting.catalog import build_model, name_of, settings_text
 from nichelink._fitting.cross_validation import FoldResult, Placement, Problem
 from nichelink._results.models import PredictRecord, Training
 from nichelink._stats.outcomes import Outcome
+from nichelink._stats.posterior import MAX_R_HAT
 from nichelink._utils.checks import warn
 from nichelink._utils.parallel import serial_blas
 from nichelink.models._base import Model
-
-_MAX_R_HAT = 1.1
 
 
 class Posterior(NamedTuple):
@@ -75,6 +74,21 @@ def fit_again(record: PredictRecord, outcome: Outcome, own_model: Any) -> Model:
     return model
 
 
+def warn_of_missing_intervals(results: Sequence[FoldResult]) -> None:
+    """Tell the user how many rows have no posterior interval, because the chains disagreed in every repeat."""
+    predicted: set[int] = set()
+    settled: set[int] = set()
+    for result in results:
+        if (interval := result.report.interval) is not None:
+            predicted.update(result.rows)
+            settled.update(result.rows[~np.isnan(interval[:, 0])])
+    if n_missing := len(predicted - settled):
+        warn(
+            f"The chains disagree on {n_missing:,} of the {len(predicted):,} rows (R-hat over {MAX_R_HAT}), so those "
+            "have a prediction but no interval. For fewer, fit model=nl.models.BART(n_draws=...) with more draws."
+        )
+
+
 def posterior_of(
     model: Model, training: Training, names: list[str], group_keys: list[str], results: Sequence[FoldResult]
 ) -> Posterior | None:
@@ -82,6 +96,7 @@ def posterior_of(
     bayesian = model.for_posterior()
     if bayesian is None:
         return None
+    warn_of_missing_intervals(results)
     _fit(bayesian, training)
     with serial_blas():
         table = bayesian.summary(names, group_keys)
@@ -91,8 +106,8 @@ def posterior_of(
         "divergences": bayesian.n_divergences_,
         "fold_divergences": sum(result.report.n_divergences for result in results),
     }
-    # BART's chains settle on different trees, however long they run, so only the terms that are read off count here.
-    if (r_hat := table.query("kind != 'spread'")["r_hat"].max()) > _MAX_R_HAT:
+    # BART's trees are judged row by row, so only the terms that are read off count here.
+    if (r_hat := table.query("kind != 'spread'")["r_hat"].max()) > MAX_R_HAT:
         warn(
             f"The chains disagree (R-hat {r_hat:.2f}), so the posterior intervals are unreliable. "
             f"Pass model=nl.models.{type(model).__name__}(n_warmup=..., n_draws=...) with more of both."

@@ -8,6 +8,8 @@ import pandas as pd
 from nichelink._utils.types import Array
 
 _INTERVAL = (0.025, 0.975)
+MAX_R_HAT = 1.1
+"""Above this, the chains disagree."""
 
 
 def summarise_draws(draws: Array, names: Sequence[str]) -> pd.DataFrame:
@@ -26,6 +28,14 @@ def summarise_draws(draws: Array, names: Sequence[str]) -> pd.DataFrame:
         r_hat = split_gelman_rubin(draws)
         ess = effective_sample_size(draws)
     return pd.DataFrame({"term": list(names), "mean": mean, "low": low, "high": high, "r_hat": r_hat, "ess": ess})
+
+
+def chains_agree(draws: Array) -> Array:
+    """Mark the terms of chains × draws × terms whose split R-hat is small enough for an interval."""
+    from numpyro.diagnostics import split_gelman_rubin
+
+    with np.errstate(invalid="ignore", divide="ignore"):  # A constant has no R-hat, and nothing to disagree on.
+        return ~(split_gelman_rubin(draws) > MAX_R_HAT)
 
 
 def unseen_intercepts(sd: Array, seed: int) -> Array:

@@ -73,6 +73,7 @@ def predictions(data: Data, key: str, *, level: Level = "row", table_key: str | 
     -------
     ``patient``, the ``observed`` outcome, the ``predicted`` number or class score, the ``residual`` and the
     ``fold``. For classes, also the ``call``. For Bayesian models, the posterior interval from ``low`` to ``high``.
+    That is NaN for a row on which BART's chains disagree.
     For survival: the ``time`` and the ``event``, the ``predicted`` log hazard ratio, and the chance of ``survival``
     up to the horizon.
 

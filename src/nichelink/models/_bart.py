@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from nichelink._stats.posterior import summarise_draws, unseen_intercepts
+from nichelink._stats.posterior import chains_agree, summarise_draws, unseen_intercepts
 from nichelink._stats.scaling import Scaling
 from nichelink._utils.checks import require_count
 from nichelink._utils.types import Array
@@ -22,12 +22,14 @@ _KEEP_EVERY = 8
 class BART(Bayesian):
     """BART from stochtree, with a random intercept for one grouping if `groups` is given. Needs the extra ``bayes``.
 
+    A row on which the chains disagree, with a split R-hat over 1.1, has NaN for its interval.
+
     Parameters
     ----------
     task
         ``"classification"``, of two classes through a probit link, or ``"regression"``.
     n_estimators
-        The number of trees in each draw.
+        The number of trees in each draw. With fewer, the chains disagree on more rows.
     n_chains
         The number of chains, whose draws are pooled.
     n_warmup
@@ -59,9 +61,9 @@ class BART(Bayesian):
     def __init__(
         self,
         task: Task = "classification",
-        n_estimators: int = 50,
+        n_estimators: int = 100,
         n_chains: int = 4,
-        n_warmup: int = 300,
+        n_warmup: int = 200,
         n_draws: int = 50,
         random_state: int = 0,
     ) -> None:
@@ -135,11 +137,19 @@ class BART(Bayesian):
         draws = self.model_.predict(scaled, rfx_group_ids=any_groups, terms="mean_forest")
         return draws.reshape(len(scaled), -1)
 
-    def _draws(self, X: Array, context: Context) -> Array:
+    def _latent(self, X: Array, context: Context) -> Array:
+        """Return rows × draws on the scale of the link, one chain after another."""
         new_group = len(self.intercepts_) - 1
         group = np.minimum(context.groups[:, 0], new_group) if self._grouped else new_group
-        latent = self._forest(self.scaling_.apply(X)) + self.intercepts_[group]
+        return self._forest(self.scaling_.apply(X)) + self.intercepts_[group]
+
+    def _draws(self, X: Array, context: Context) -> Array:
+        latent = self._latent(X, context)
         return ndtr(latent) if self._classifies() else latent
+
+    def _interval(self, X: Array, context: Context) -> Array:
+        by_chain = self._latent(X, context).T.reshape(self.n_chains, self.n_draws, len(X))
+        return np.where(chains_agree(by_chain)[:, None], super()._interval(X, context), np.nan)
 
     def _explain(self, X: Array) -> Explanation:
         def posterior_mean(scaled: Array) -> Array:

@@ -22,7 +22,7 @@ from nichelink._data.spacing import spacing_of
 from nichelink._data.states import States
 from nichelink._fitting.comparability import Side, require_known_levels, require_new_patients, require_same_meaning
 from nichelink._fitting.cross_validation import FoldResult, with_survival
-from nichelink._fitting.final_model import fit_again
+from nichelink._fitting.final_model import fit_again, warn_of_missing_intervals
 from nichelink._fitting.groupings import placement_of
 from nichelink._fitting.predictions import (
     INTERVAL_RESAMPLES,
@@ -323,4 +323,5 @@ def _apply_model(
     if isinstance(outcome, Survival):
         report = with_survival(report, model, training.X, training.y, outcome.horizon)
     result = FoldResult(0, np.arange(len(rows)), report.repeated(of_row))
+    warn_of_missing_intervals([result])
     return pool([result], outcome, model.link, mixed=model.has_random_effects), result
