@@ -9,8 +9,8 @@ from sklearn.base import clone
 
 from nichelink._fitting.samples import Preparation
 from nichelink._stats.hazards import RiskSets
-from nichelink._stats.outcomes import Outcome, Survival
-from nichelink._utils.groups import first_rows, group_means
+from nichelink._stats.outcomes import Classes, Outcome, Survival
+from nichelink._utils.groups import centred_within, first_rows, group_means
 from nichelink._utils.parallel import Client, run
 from nichelink._utils.types import Array
 from nichelink.models._base import Model, Report
@@ -105,6 +105,9 @@ class Problem:
         outcome = self.outcome
         fold = np.arange(outcome.n_patients) if self.n_folds is None else outcome.folds(self.n_folds, rng)
         test = fold[outcome.patient] == np.unique(fold)[:, None]
+        if isinstance(outcome, Classes) and outcome.strata is not None and self.preparation.batch is None:
+            # A model that sees the batch learns its classes' shares, which must not tilt away from those held out.
+            return outcome.by_batch().training_sets(fold, rng)[:, outcome.patient], test
         return outcome.training_sets(fold, rng)[:, outcome.patient], test
 
     def _split_batches(self, batch: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -124,13 +127,17 @@ class Problem:
 
     def training_rows(self, train: Array, passing: Array) -> TrainingRows:
         """Return the samples that a mask of rows makes, given all the rows that pass the filter."""
-        X, of_row = self.preparation.samples(passing)
+        X, of_row, batch = self.preparation.samples(passing)
         train = train & self.trainable
-        if self.preparation.patient is None:
-            return TrainingRows(X, self.outcome.y, train)
-        y, chosen = np.zeros(len(X)), np.zeros(len(X), bool)
-        y[of_row[passing]] = self.outcome.y[passing]
-        chosen[of_row[train]] = True
+        y, chosen = self.outcome.y, train
+        if self.preparation.patient is not None:
+            y, chosen = np.zeros(len(X)), np.zeros(len(X), bool)
+            y[of_row[passing]] = self.outcome.y[passing]
+            chosen[of_row[train]] = True
+        if batch is not None:
+            # Centred with the held-out patients, the others of their batch would mirror them.
+            X = X.copy()
+            X[chosen] = centred_within(X[chosen], batch[chosen])
         return TrainingRows(X, y, chosen)
 
     def predict(self, train: Array, test: Array, passing: Array, seed: int, *, explain: bool) -> Report:

@@ -26,6 +26,7 @@ class Samples(NamedTuple):
     X: Array
     of_row: Array
     """Each of the table's rows' sample, or -1."""
+    batch: Array | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,8 +41,7 @@ class Preparation:
     weights: Array | None = None
     is_near: Array | None = None
     batch: Array | None = None
-    """Each row's, if the features are centred within batches."""
-    n_features: int = 0
+    """Each row's, if the columns are centred within batches."""
     _made: dict[bytes, Samples] = field(default_factory=dict)
 
     def samples(self, passing: Array) -> Samples:
@@ -62,10 +62,10 @@ class Preparation:
             X = ratio(sums, sizes + USUAL_HALF_CELLS * np.asarray(self.is_near))
         if self.rooted is not None and self.rooted.any():
             X = np.sqrt(np.maximum(X, 0), out=X.copy(), where=self.rooted)
-        if self.batch is not None:
-            batch = group_means(self.batch.astype(np.float64), of_row, len(X)).astype(np.intp)
-            X = np.hstack([centred_within(X[:, : self.n_features], batch), X[:, self.n_features :]])
-        return Samples(X, of_row)
+        if self.batch is None:
+            return Samples(X, of_row)
+        batch = group_means(self.batch.astype(np.float64), of_row, len(X)).astype(np.intp)
+        return Samples(centred_within(X, batch), of_row, batch)
 
 
 def is_share(features: Features) -> Array:
@@ -96,7 +96,6 @@ def prepare(
         weights=weights,
         is_near=np.pad(_in_families(features, ["near"]), (0, n_covariates)),
         batch=batch,
-        n_features=n_features,
     )
 
 

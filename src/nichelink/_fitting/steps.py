@@ -1,22 +1,23 @@
 """Nested models in the same folds, and what each adds to the one before."""
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
+from scipy.linalg import orth
 
 from nichelink._fitting.cross_validation import Problem
 from nichelink._fitting.predictions import pool
 from nichelink._fitting.samples import Preparation
 from nichelink._stats.metrics import allow_for_refitting
+from nichelink._stats.multiplicity import adjust
 from nichelink._stats.outcomes import Outcome
 from nichelink._stats.resampling import permutation_pvalue
 from nichelink._stats.scaling import Scaling
+from nichelink._stats.shrinkage import Regression
 from nichelink._utils.groups import ratio
 from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
-from nichelink.models._auto import Auto
 from nichelink.models._base import Blocks, Model
 from nichelink.models._blocks import UNSHRUNK
 
@@ -86,7 +87,7 @@ def score_steps(
         if step.X.shape[1]:
             problem = Problem(
                 model=model.with_blocks(step.blocks),
-                preparation=Preparation(X=step.X),
+                preparation=Preparation(X=step.X, batch=outcome.strata),
                 outcome=outcome,
                 trainable=np.ones(len(step.X), bool),
                 n_folds=n_folds,
@@ -103,27 +104,42 @@ def score_steps(
                 row["low"], row["high"] = np.nanquantile(gains, [0.025, 0.975]) if np.isfinite(gain) else (np.nan,) * 2
                 resampled_before = resampled
             if n_permutations:
-                pvalue = _pvalue(problem, step, n_permutations, np.random.default_rng(permuting))
+                pvalue = _pvalue(step, outcome, n_permutations, np.random.default_rng(permuting))
                 # Evidence that does not carry over to held-out patients is no gain.
                 row["pvalue"] = pvalue if gain > 0 else max(pvalue, 0.5)
             before = score
         rows.append(row | {"metric": metric, "n_features": int(step.is_new.sum())})
-    return pd.DataFrame(rows)
+    table = pd.DataFrame(rows)
+    table.insert(table.columns.get_loc("pvalue") + 1, "padj", adjust(table["pvalue"].to_numpy(), "bonferroni"))
+    return table
 
 
-def _pvalue(problem: Problem, step: Step, n_permutations: int, rng: np.random.Generator) -> float:
-    """Deal the new columns to other patients, and see how often they then explain the outcome as well.
+def _pvalue(step: Step, outcome: Outcome, n_permutations: int, rng: np.random.Generator) -> float:
+    """Deal what the earlier columns leave of the outcome to other patients, as Freedman and Lane do.
 
-    The outcome stays with the earlier columns, so whatever those explain is the same in every permutation.
+    The statistic is how much likelier the outcome is with the new columns than without them.
     """
-    outcome = problem.outcome
-    model = cast(Auto, problem.model)
-    if step.name == "clinical":  # These are not shrunk in the model, and so would leave no trace in its evidence.
-        model = clone(model).set_params(blocks=None, block_weights=None, unscaled_blocks=())
+    block, weights = step.blocks.blocks, np.array(step.blocks.block_weights)
+    if step.name == "clinical":  # These are shrunk here, or they would leave no trace in the likelihood.
+        block = np.zeros_like(block)
+    is_fixed = block == UNSHRUNK
+    batch = np.zeros(outcome.n_patients, np.intp) if outcome.strata is None else outcome.strata
+    fixed = orth(np.hstack([step.X[:, is_fixed], batch[:, None] == np.unique(batch)]))
+
+    def beyond_fixed(values: Array) -> Array:
+        return values - fixed @ (fixed.T @ values)
+
+    def regression(columns: Array) -> Regression:
+        return Regression(beyond_fixed(step.X[:, columns]), block[columns], weights, len(fixed) - fixed.shape[1])
+
+    is_earlier = ~is_fixed & ~step.is_new
+    earlier, whole = regression(is_earlier), regression(~is_fixed)
+    Y = beyond_fixed(outcome.ideal_predictions())
+    explained = beyond_fixed(step.X[:, is_earlier]) @ earlier.fit(Y).coefficients
 
     def evidence(order: Array) -> float:
-        X = np.where(step.is_new, step.X[order], step.X)
-        return clone(model).fit(X, outcome.y).log_evidence_
+        version = beyond_fixed(explained + (Y - explained)[order])
+        return whole.fit(version).log_evidence - earlier.fit(version).log_evidence
 
     orders = [np.arange(outcome.n_patients), *outcome.orders(n_permutations, rng)]
     observed, *null = run(evidence, orders, "Permutations")

@@ -231,6 +231,13 @@ class Classes(Outcome):
         """Tell whether the rows have every class."""
         return len(np.unique(self.y[rows])) == len(self.names)
 
+    def by_batch(self) -> Self:
+        """Make a class of each class in each batch. Those of under three patients stay with their own kind."""
+        strata = np.zeros(self.n_patients) if self.strata is None else self.strata
+        cell = renumber(((1 + strata) * len(self.names) + self.level).astype(np.intp))
+        level = np.where(np.bincount(cell)[cell] >= 3, len(self.names) + cell, self.level)
+        return replace(self, y=level[self.patient])
+
     def patients_per_class(self) -> Array:
         """Count the patients who have a row of each class."""
         return np.array([len(np.unique(self.patient[rows])) for rows in self.row_strata()])

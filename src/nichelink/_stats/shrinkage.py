@@ -30,6 +30,7 @@ _LOG_PRIOR = -np.log1p(_SIGNALS / 10)
 """Even on the log scale up to about ten, and then falling."""
 _LOG_PRIOR -= logsumexp(_LOG_PRIOR)
 _SINGLE_SIGNALS = slice(2, 15, 3)
+_SINGLE_LOG_PRIOR = _LOG_PRIOR[_SINGLE_SIGNALS] - logsumexp(_LOG_PRIOR[_SINGLE_SIGNALS])
 
 _LEADING_SHARE = 0.8
 """Of the prior variance, for the block that leads."""
@@ -58,34 +59,42 @@ class _Candidates(NamedTuple):
     """From each model's weight."""
 
 
-def shrunk_regression(X: Array, Y: Array, block: Array, block_weights: Array, df: int) -> Shrunk:
-    """Fit rows × targets on rows × features. What is not to be shrunk has been taken out of both, leaving `df`.
+class Regression:
+    """Rows × features, ready for any outcome. What is not to be shrunk has been taken out, leaving `df`."""
 
-    Several targets are the 0/1 columns of classes, of which one is redundant.
-    """
-    variances = np.bincount(block, np.einsum("ij,ij->j", X, X), len(block_weights)) / len(X)
-    varies = variances > _NOTHING
-    if not varies.any() or df < 1 or not (Y**2).sum(axis=0).all():
-        return Shrunk(np.zeros((X.shape[1], Y.shape[1])), 0.0, 0.0)
+    def __init__(self, X: Array, block: Array, block_weights: Array, df: int) -> None:
+        self._X, self._df = X, df
+        self._ridges: list[_Ridge] = []
+        variances = np.bincount(block, np.einsum("ij,ij->j", X, X), len(block_weights)) / len(X)
+        varies = variances > _NOTHING
+        if not varies.any() or df < 1:
+            return
+        mixes = [block_weights * varies / block_weights[varies].sum()]
+        self._chances = [_CHANCE_OF_ALL + _CHANCE_OF_A_BLOCK]
+        if varies.sum() > 1:
+            leaders = np.eye(len(varies))[varies]
+            mixes += [_LEADING_SHARE * leader + (1 - _LEADING_SHARE) * mixes[0] for leader in leaders]
+            self._chances = [_CHANCE_OF_ALL, *[_CHANCE_OF_A_BLOCK / len(leaders)] * len(leaders)]
+        self._ridges = _ridges(X, block, [ratio(mix, variances * varies, 0) for mix in mixes])
 
-    mixes = [block_weights * varies / block_weights[varies].sum()]
-    chances = [_CHANCE_OF_ALL + _CHANCE_OF_A_BLOCK]
-    if varies.sum() > 1:
-        mixes += [_LEADING_SHARE * leader + (1 - _LEADING_SHARE) * mixes[0] for leader in np.eye(len(varies))[varies]]
-        chances = [_CHANCE_OF_ALL, *[_CHANCE_OF_A_BLOCK / varies.sum()] * varies.sum()]
-    ridge = _Ridge(X, Y, block, len(varies), df)
-    groups = [ridge.candidates(ratio(mix, variances * varies, 0)) for mix in mixes] + [_single_features(X, Y, df)]
-    log_weights = [
-        group.log_evidence + np.log(chance)
-        for group, chance in zip(groups, [*chances, _CHANCE_OF_A_FEATURE], strict=True)
-    ]
-    log_evidence = logsumexp([logsumexp(each) for each in log_weights])
-    weights = [np.exp(each - log_evidence) for each in log_weights]
-    return Shrunk(
-        coefficients=np.sum([group.coefficients(each) for group, each in zip(groups, weights, strict=True)], axis=0),
-        n_parameters=sum((group.n_parameters * each).sum() for group, each in zip(groups, weights, strict=True)),
-        log_evidence=float(log_evidence),
-    )
+    def fit(self, Y: Array) -> Shrunk:
+        """Fit rows × targets. Several targets are the 0/1 columns of classes, of which one is redundant."""
+        if not self._ridges or not (Y**2).sum(axis=0).all():
+            return Shrunk(np.zeros((self._X.shape[1], Y.shape[1])), 0.0, 0.0)
+        groups = [*(ridge.candidates(Y, self._df) for ridge in self._ridges), _single_features(self._X, Y, self._df)]
+        log_weights = [
+            group.log_evidence + np.log(chance)
+            for group, chance in zip(groups, [*self._chances, _CHANCE_OF_A_FEATURE], strict=True)
+        ]
+        highest = max(each.max() for each in log_weights)
+        weights = [np.exp(each - highest) for each in log_weights]
+        total = sum(each.sum() for each in weights)
+        weighted = [(group, each / total) for group, each in zip(groups, weights, strict=True)]
+        return Shrunk(
+            coefficients=np.sum([group.coefficients(each) for group, each in weighted], axis=0),
+            n_parameters=sum((group.n_parameters * each).sum() for group, each in weighted),
+            log_evidence=float(highest + np.log(total)),
+        )
 
 
 def _log_likelihood(share_left: Array, log_determinant: Array, df: int) -> Array:
@@ -95,41 +104,53 @@ def _log_likelihood(share_left: Array, log_determinant: Array, df: int) -> Array
     return -max(1, n_targets - 1) * (log_determinant + df * of_targets) / 2
 
 
-class _Ridge:
-    """Works on the rows' cross-products or on the features', whichever are fewer."""
+class _Ridge(NamedTuple):
+    """One prior variance of each coefficient, in the eigenvectors of the rows' cross-products or of the features'."""
 
-    def __init__(self, X: Array, Y: Array, block: Array, n_blocks: int, df: int) -> None:
-        self._X, self._Y, self._block, self._df = X, Y, block, df
-        self._squares = (Y**2).sum(axis=0)
-        self._is_wide = X.shape[1] > len(X)
-        if self._is_wide:
-            columns = (X if n_blocks == 1 else X[:, block == number] for number in range(n_blocks))
-            self._products = np.array([each @ each.T for each in columns])
-        else:
-            self._products, self._with_targets = X.T @ X, X.T @ Y
+    X: Array
+    prior: Array
+    """Features × 1."""
+    values: Array
+    vectors: Array
 
-    def candidates(self, block_variances: Array) -> _Candidates:
-        """Return the models of each λ, for one prior variance of each block's coefficients."""
-        prior = block_variances[self._block, None]
-        if self._is_wide:
-            values, vectors = np.linalg.eigh(np.tensordot(block_variances, self._products, 1))
-            projections = vectors.T @ self._Y
+    def candidates(self, Y: Array, df: int) -> _Candidates:
+        """Return the models of each λ."""
+        X, prior, values, vectors = self
+        if _is_wide(X):
+            projections = vectors.T @ Y
             explained = np.maximum(values, 0)[:, None] * projections**2
         else:
-            values, vectors = np.linalg.eigh(np.sqrt(prior) * self._products * np.sqrt(prior).T)
             # These are the projections times √v, which spares dividing by eigenvalues of zero.
-            projections = vectors.T @ (np.sqrt(prior) * self._with_targets)
+            projections = vectors.T @ (np.sqrt(prior) * (X.T @ Y))
             explained = projections**2
         scaled = _SIGNALS[:, None] * np.maximum(values, 0)
         gains = _SIGNALS[:, None] / (1 + scaled)
-        share_left = 1 - gains @ explained / self._squares
+        share_left = 1 - gains @ explained / (Y**2).sum(axis=0)
 
         def coefficients(weights: Array) -> Array:
             combined = vectors @ ((weights @ gains)[:, None] * projections)
-            return prior * (self._X.T @ combined) if self._is_wide else np.sqrt(prior) * combined
+            return prior * (X.T @ combined) if _is_wide(X) else np.sqrt(prior) * combined
 
-        log_likelihood = _log_likelihood(share_left, np.log1p(scaled).sum(axis=1), self._df)
+        log_likelihood = _log_likelihood(share_left, np.log1p(scaled).sum(axis=1), df)
         return _Candidates(log_likelihood + _LOG_PRIOR, (scaled / (1 + scaled)).sum(axis=1), coefficients)
+
+
+def _is_wide(X: Array) -> bool:
+    return X.shape[1] > len(X)
+
+
+def _ridges(X: Array, block: Array, block_variances: list[Array]) -> list[_Ridge]:
+    """Decompose the smaller of the two cross-products, for each way to spread the prior over the blocks."""
+    priors = [each[block, None] for each in block_variances]
+    if _is_wide(X):
+        n_blocks = len(block_variances[0])
+        columns = (X if n_blocks == 1 else X[:, block == number] for number in range(n_blocks))
+        products = np.array([each @ each.T for each in columns])
+        weighted = [np.tensordot(each, products, 1) for each in block_variances]
+    else:
+        products = X.T @ X
+        weighted = [np.sqrt(prior) * products * np.sqrt(prior).T for prior in priors]
+    return [_Ridge(X, prior, *np.linalg.eigh(each)) for prior, each in zip(priors, weighted, strict=True)]
 
 
 def _single_features(X: Array, Y: Array, df: int) -> _Candidates:
@@ -141,6 +162,6 @@ def _single_features(X: Array, Y: Array, df: int) -> _Candidates:
     scaled = len(X) * _SIGNALS[_SINGLE_SIGNALS, None]
     kept = scaled / (1 + scaled)
     share_left = 1 - kept[..., None] * slopes * with_targets / (Y**2).sum(axis=0)
-    log_prior = _LOG_PRIOR[_SINGLE_SIGNALS] - logsumexp(_LOG_PRIOR[_SINGLE_SIGNALS]) - np.log(varies.sum() or 1)
+    log_prior = _SINGLE_LOG_PRIOR - np.log(varies.sum() or 1)
     log_evidence = np.where(varies, _log_likelihood(share_left, np.log1p(scaled), df) + log_prior[:, None], -np.inf)
     return _Candidates(log_evidence, kept, lambda weights: (weights * kept).sum(axis=0)[:, None] * slopes)

@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from nichelink._tables.cells import Cells
+from nichelink._tables.files import uncompressed
 from nichelink._tables.names import repeated
 from nichelink._tables.repeats import refuse_segmented_twice
-from nichelink._tables.sources import uncompressed
 from nichelink._tables.values import convert, join
 from nichelink._utils.checks import listing, warn
 from nichelink._utils.groups import is_constant_within

@@ -24,7 +24,7 @@ def added_value(data: Data, key: str = "added_value", *, table_key: str | None =
     -------
     A row for each ``step``: clinical, composition and arrangement. Its ``score`` is the ``metric``: the AUROC, C-index
     or Q². Its ``gain`` over the step before, or over guessing, has a 95% interval from ``low`` to ``high``, and a
-    ``pvalue``. ``n_features`` counts what the step adds.
+    ``pvalue``. ``padj`` allows for asking of every step. ``n_features`` counts what the step adds.
 
     Examples
     --------

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from nichelink._stats.hazards import RiskSets
-from nichelink._stats.shrinkage import shrunk_regression
+from nichelink._stats.shrinkage import Regression
 from nichelink._utils.types import Array
 from nichelink.models._base import Report, Task
 from nichelink.models._blocks import BlockModel, Columns, cox_of_covariates
@@ -104,10 +104,8 @@ class Auto(BlockModel):
 
         n_blocks = columns.block.max(initial=0) + 1
         weights = np.ones(n_blocks) if self.block_weights is None else np.array(self.block_weights, float)
-        fit = shrunk_regression(
-            beyond_covariates(columns.features), beyond_covariates(Y), columns.block, weights, len(Y) - n_fixed
-        )
-        self.log_evidence_ = fit.log_evidence
+        regression = Regression(beyond_covariates(columns.features), columns.block, weights, len(Y) - n_fixed)
+        fit = regression.fit(beyond_covariates(Y))
         left = Y - columns.features @ fit.coefficients
 
         # Generalised cross-validation: the error that leaving out one row would have.

@@ -110,7 +110,7 @@ def added_value(
 
     model = build_model("auto", inputs.outcome)
     preparation, target = prepared(cohort, inputs, model)
-    X, of_row = preparation.samples(np.ones(len(inputs.rows), bool))
+    X, of_row, _ = preparation.samples(np.ones(len(inputs.rows), bool))
     target = target.take(first_rows(of_row, len(X)))
     blocks = blocks_of(inputs.features, inputs.covariates.shape[1])
     steps = nested_steps(X, blocks, *_kinds_of_column(inputs))

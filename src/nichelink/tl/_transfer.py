@@ -314,7 +314,7 @@ def _apply_model(
         preparation = prepare(
             cohort.adata, rows, features, inputs.values, outcome.patient if training.is_pooled else None
         )
-    X, of_row = preparation.samples(np.ones(len(rows), bool))
+    X, of_row, _ = preparation.samples(np.ones(len(rows), bool))
     # The new cohort's batches, patients and images are new, even if they have the same names.
     placement = placement_of(cohort, rows, model, [], "new ")
     if n_groupings := len(record.params.random_effects):
