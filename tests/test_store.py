@@ -54,7 +54,9 @@ def test_every_released_format_opens_plots_and_transfers(version):
 def test_format_1_reads_with_the_numbers_of_its_release():
     cells = ad.read_h5ad(STORED / "format_1.h5ad")
     expected = json.loads((STORED / "format_1_sums.json").read_text())
-    found = [sums(table) for table in every_table(cells)]
+    added_since = ["hazard_ratio_low", "hazard_ratio_high"]
+    tables = [pd.DataFrame(table).drop(columns=added_since, errors="ignore") for table in every_table(cells)]
+    found = [sums(table) for table in tables]
     # get.difference stores nothing. It resamples anew, and its intervals are 1.4 times as wide as that release's.
     now, then = next((new, old) for new, old in zip(found, expected, strict=True) if "baseline" in old)
     then |= {end: then["difference"] + 1.4 * (then[end] - then["difference"]) for end in ("low", "high")}

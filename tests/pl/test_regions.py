@@ -175,6 +175,22 @@ def test_hazard_ratios(regions):
     assert drawn.verticals(ax) == [0]
 
 
+@pytest.mark.parametrize(("predictor", "feature"), [("response", None), (None, "CD8 T: proportion")])
+def test_hazard_ratios_of_one_model(regions, predictor, feature):
+    regions = nl.tl.survival(regions, "months", "death", predictor=predictor, covariates=["age"], copy=True)
+    ax = nl.pl.hazard_ratios(regions, feature=feature)
+    model = nl.get.cox_model(regions, feature)
+    first = "CD8 T: proportion, per SD" if feature else "response, responder vs non-responder"
+    dots, spans = drawn.by_row(ax, drawn.dots(ax))[::-1], drawn.by_row(ax, drawn.spans(ax))[::-1]
+    assert list(dots.index) == [first, "age, per unit"]
+    assert_allclose(2 ** dots["x"], model["hazard_ratio"])
+    assert_allclose(2 ** spans[["low", "high"]], model[["hazard_ratio_low", "hazard_ratio_high"]])
+    assert drawn.notes(ax)[first].endswith(f"p = {model['pvalue'][0]:.2g}")
+    if predictor:
+        cox = f"Cox likelihood ratio p = {model['overall_pvalue'][0]:.2g}\nCox covariates: age"
+        assert nl.pl.kaplan_meier(regions, predictor).get_title().endswith(cox)
+
+
 @pytest.mark.parametrize("groupby", ["response", "CD8 T: proportion"])
 def test_kaplan_meier(regions, groupby):
     ax = nl.pl.kaplan_meier(regions, groupby)
@@ -182,12 +198,21 @@ def test_kaplan_meier(regions, groupby):
     if groupby == "response":
         groups = patients["response"]
         assert drawn.legend(ax) == drawn.COLORS
-        assert ax.get_title() == "response"
+        cox = []
     else:
         means = regions.to_df()[groupby].groupby(regions.obs["patient"], observed=True).mean()
         groups = np.where(means > means.median(), "high", "low")
         test = nl.get.tests(regions, "survival").set_index("feature").loc[groupby]
-        assert ax.get_title() == f"{groupby}\nCox p = {test['pvalue']:.2g}, adjusted {test['padj']:.2g}"
+        cox = [f"Cox p = {test['pvalue']:.2g} (Wald, per SD), adjusted {test['padj']:.2g}"]
+    log_rank = nl.get.log_rank(regions, groupby)
+    within = "".join(f", stratified by {name}" for name in log_rank["stratified_by"])
+    assert ax.get_title().split("\n") == [groupby, f"Log-rank p = {log_rank['pvalue']:.2g}{within}", *cox]
+
+    curves = nl.get.kaplan_meier(regions, groupby).dropna().groupby("group", sort=False)
+    for band, (group, curve) in zip(ax.collections, curves, strict=True):
+        corners = set(map(tuple, band.get_paths()[0].vertices))
+        assert {(row.time, end) for row in curve.itertuples() for end in (row.low, row.high)} <= corners
+        assert to_hex(band.get_facecolor()[0]) == drawn.legend(ax)[group]
 
     assert {line.get_drawstyle() for line in ax.lines if line.get_linestyle() == "-"} == {"steps-post"}
     for group, color in drawn.legend(ax).items():

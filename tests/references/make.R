@@ -38,3 +38,36 @@ for (covariates in c("1", "age + site")) for (feature in paste0("f", 0:2)) {
                                          pvalue = table[1, 5], concordance = fit$concordance[["concordance"]])
 }
 save(rows, "coxph.csv")
+
+# Whole models, with a row for each coefficient.
+data$grade <- factor(c("G1", "G2", "G3")[seq_len(nrow(data)) %% 3 + 1], c("G2", "G1", "G3"))
+data$arm <- c("a", "b")[(seq_len(nrow(data)) > 18) + 1]
+rows <- list()
+for (terms in c("grade", "grade + age + site", "grade + age + strata(site)", "age + site", "scale(f0)",
+                "scale(f1) + age + site", "scale(f1) + age + strata(site, arm)")) {
+  formula <- as.formula(paste("Surv(time, event) ~", terms))
+  known <- na.omit(data[all.vars(formula)])
+  fit <- coxph(formula, known)
+  table <- summary(fit)
+  term <- rep(names(fit$assign), lengths(fit$assign))
+  zph <- cox.zph(fit)$table
+  without <- function(name) tail(coxph(update(formula, paste(". ~ . -", name)), known)$loglik, 1)
+  overall <- sapply(term, function(name) pchisq(2 * (fit$loglik[2] - without(name)), sum(term == name), lower.tail = FALSE))
+  rows[[length(rows) + 1]] <- data.frame(
+    terms, term, hazard_ratio = table$conf.int[, 1], hazard_ratio_low = table$conf.int[, 3],
+    hazard_ratio_high = table$conf.int[, 4], pvalue = coef(table)[, 5],
+    overall_pvalue = ifelse(term %in% c("grade", "site"), overall, NA), ph_pvalue = zph[term, "p"],
+    global_ph_pvalue = zph["GLOBAL", "p"], concordance = fit$concordance[["concordance"]], row.names = NULL)
+}
+save(rows, "cox_models.csv")
+
+rows <- list()
+for (terms in c("arm", "grade", "grade + strata(site)", "grade + strata(site, arm)")) {
+  test <- survdiff(as.formula(paste("Surv(time, event) ~", terms)), data)
+  rows[[length(rows) + 1]] <- data.frame(terms, statistic = test$chisq, pvalue = test$pvalue)
+}
+save(rows, "survdiff.csv")
+
+curves <- summary(survfit(Surv(time, event) ~ grade, data))
+save(list(with(curves, data.frame(group = sub("grade=", "", strata), time, survival = surv, low = lower, high = upper))),
+     "survfit.csv")

@@ -87,6 +87,11 @@ class SurvivalParams(SelectionParams):
     time_key: list[str] | str
     """A column of durations, or the columns of the first and the last date."""
     event_key: str
+    predictor: str | None
+    reference: str | None
+    classes: list[str] | None
+    """The predictor's, with the reference first. A number has none."""
+    strata: list[str] | None
     method: str
     adjust_for_batch: bool
     adjustment: str
@@ -94,14 +99,18 @@ class SurvivalParams(SelectionParams):
 
 @dataclass(frozen=True, kw_only=True)
 class SurvivalRecord(TestsRecord):
-    """A Cox model of each feature."""
+    """A Cox model of each feature, or of one predictor."""
 
     tool = "tl.survival"
     params: SurvivalParams
     patients: pd.DataFrame
-    """Each ``patient``'s ``time`` and ``event``."""
+    """Each ``patient``'s ``time`` and ``event``, and codes for their ``stratum`` and any adjusted ``batch``."""
     means: Array
-    """Patients × features, in the order of `by_radius`, or else of `tests`."""
+    """Patients × features, in the order of `by_radius`, or else of `tests`. A predictor's classes are codes."""
+    covariates: Array | None
+    """Patients × the columns that were adjusted for: the covariates, and then the batches."""
+    terms: pd.DataFrame | None
+    """The ``term`` and ``contrast`` of each of the covariates' columns."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,20 +1,25 @@
-"""One Cox model per feature, with Efron's ties, all fitted in step.
+"""Cox models with Efron's ties, all fitted in step, and Kaplan–Meier curves.
 
 References
 ----------
 Cox (1972), Regression models and life-tables, Journal of the Royal Statistical Society B 34:187.
 Efron (1977), The efficiency of Cox's likelihood function for censored data, Journal of the American Statistical
 Association 72:557.
+Grambsch and Therneau (1994), Proportional hazards tests and diagnostics based on weighted residuals, Biometrika 81:515.
 Harrell, Califf, Pryor, Lee and Rosati (1982), Evaluating the yield of medical tests, JAMA 247:2543.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from nichelink._utils.groups import ratio
+from nichelink._utils.groups import group_sums, ratio
 from nichelink._utils.types import Array
+
+Z_95 = stats.norm.ppf(0.975)
+"""A 95% interval reaches this many standard errors to each side."""
 
 _MAX_ITERATIONS = 30
 _MAX_LOG_RISK = 300
@@ -28,41 +33,78 @@ _SINGULAR_BELOW = 1e-14
 # A fit has diverged if it ends with a step or a variance above these.
 _MAX_LAST_STEP = 1e-3
 _MAX_VARIANCE = 1e6
+_LEAST_IDENTIFIED = 0.95
+"""The diagonal of covariance × information is 1, except for columns that repeat each other."""
 
 
-class CoxFits(NamedTuple):
-    """Per feature."""
+class CoxModels:
+    """Several models of the same patients. Each stratum has its own baseline hazard.
 
-    effect: Array
-    se: Array
-    concordance: Array
-    diverged: Array
+    `X` is models × patients × standardised columns, and a model leaves out the patients for whom it has NaN.
+    `effect`, `se` and `diverged` are models × columns, and a column that has diverged has no effect or error.
+    """
+
+    def __init__(self, time: Array, event: Array, X: Array, strata: Array) -> None:
+        self._time, self._event = time, event
+        self._seen = ~np.isnan(X).any(axis=2)
+        self._X = np.nan_to_num(X)
+        # From the longest time down, so that a running sum is the set still at risk.
+        order = np.argsort(-time, kind="stable")
+        self._members = [order[strata[order] == stratum] for stratum in np.unique(strata)]
+        self._strata = [
+            _PartialLikelihood(time[rows], event[rows], self._X[:, rows], self._seen[:, rows]) for rows in self._members
+        ]
+        self._beta, self._covariance, information, last_step, self.log_likelihood = _maximise(self._strata)
+
+        variance = np.diagonal(self._covariance, axis1=1, axis2=2)
+        # With a likelihood that rises for ever, the gain dies away while the steps stay large.
+        still_moving = np.abs(last_step) > _MAX_LAST_STEP
+        has_variance = (variance > 0) & (variance <= _MAX_VARIANCE)
+        is_identified = np.vecdot(self._covariance, information) > _LEAST_IDENTIFIED
+        self.diverged = still_moving | ~has_variance | ~is_identified
+        self.effect = np.where(self.diverged, np.nan, self._beta)
+        self.se = np.sqrt(np.where(self.diverged, np.nan, variance))
+
+    def concordance(self) -> Array:
+        """Return each model's Harrell's C, from the pairs within strata."""
+        risk = np.where(self._seen, np.vecdot(self._X, self._beta[:, None]), np.nan)
+        counts = [_concordant_pairs(self._time[rows], self._event[rows], risk[:, rows]) for rows in self._members]
+        wins, pairs = np.sum(counts, axis=0)
+        return ratio(wins, pairs)
+
+    def proportional_hazards(self, terms: Sequence[Array]) -> Array:
+        """Test whether the effect of each set of columns drifts with time. Return models × terms of p-values.
+
+        This is the score test of adding those columns × g(time) to the model, as in R's ``cox.zph``.
+        """
+        g = _share_dead_before(self._time, self._event, self._seen)
+        parts = [
+            stratum.drift(self._beta, g[:, rows]) for stratum, rows in zip(self._strata, self._members, strict=True)
+        ]
+        score, shared, own = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
+        # What the new columns tell beyond the old ones.
+        information = own - shared @ self._covariance @ shared
+
+        pvalues = []
+        for columns in terms:
+            of_term = information[:, columns][:, :, columns]
+            inverse = np.linalg.pinv(of_term, rcond=_SINGULAR_BELOW, hermitian=True)
+            statistic = np.einsum("mi,mij,mj->m", score[:, columns], inverse, score[:, columns])
+            # If all events fall at one time, there is no drift to see.
+            can_tell = np.trace(of_term, axis1=1, axis2=2) > _ROUNDING
+            pvalues.append(np.where(can_tell, stats.chi2.sf(statistic, len(columns)), np.nan))
+        return np.column_stack(pvalues)
 
 
-def fit_cox(time: Array, event: Array, features: Array, covariates: Array) -> CoxFits:
-    """Fit each standardised column of `features` beside the covariates, leaving out its NaN."""
-    # From the longest time down, so that a running sum is the set still at risk.
-    order = np.argsort(-time, kind="stable")
-    time, event = time[order], event[order]
-    features = features[order].T
-    seen = ~np.isnan(features)
-
-    # Features × patients × terms, of which the first is the feature.
-    shared_terms = np.broadcast_to(covariates[order], (*seen.shape, covariates.shape[1]))
-    X = np.concatenate([np.nan_to_num(features)[..., None], shared_terms], axis=2)
-    beta, covariance, last_step = _maximise(_PartialLikelihood(time, event, X, seen))
-
-    variance = covariance[:, 0, 0]
-    # With a likelihood that rises for ever, the gain dies away while the steps stay large.
-    still_moving = np.abs(last_step[:, 0]) > _MAX_LAST_STEP
-    has_variance = (variance > 0) & (variance <= _MAX_VARIANCE)
-    log_risk = np.where(seen, np.vecdot(X, beta[:, None]), np.nan)
-    return CoxFits(
-        effect=beta[:, 0],
-        se=np.sqrt(np.abs(variance)),
-        concordance=_concordance(time, event, log_risk),
-        diverged=still_moving | ~has_variance,
-    )
+def _share_dead_before(time: Array, event: Array, seen: Array) -> Array:
+    """Return, as models × patients, one minus the Kaplan–Meier curve just before each time, centred on the deaths."""
+    times, position = np.unique(time, return_inverse=True)
+    died = seen & event
+    deaths = group_sums(died.T, position, len(times))
+    at_risk = np.cumsum(group_sums(seen.T, position, len(times))[::-1], axis=0)[::-1]
+    before = np.cumulative_prod(1 - ratio(deaths, at_risk, 0), axis=0, include_initial=True)
+    share = 1 - before[position].T
+    return share - ratio(np.vecdot(share, died), died.sum(axis=1), 0)[:, None]
 
 
 def _running_sums(values: Array) -> Array:
@@ -71,7 +113,7 @@ def _running_sums(values: Array) -> Array:
 
 
 class _PartialLikelihood:
-    """Cox's log likelihood of each feature's model, for patients in descending order of time.
+    """Cox's log likelihood of each model, for one stratum's patients in descending order of time.
 
     Each death adds its own log risk, less the log of the summed risk of all who were still at risk.
     """
@@ -91,15 +133,15 @@ class _PartialLikelihood:
         self._share_gone = ratio(tied_before, n_tied, 0)[..., None]
 
     def _sum_at_risk(self, values: Array) -> Array:
-        """Sum features × patients × any columns over each death's risk set."""
+        """Sum models × patients × any columns over each death's risk set."""
         of_deaths = _running_sums(values * self._died[..., None])
         gone = self._share_gone * (of_deaths[:, self._tie_stop] - of_deaths[:, self._tie_start])
         return _running_sums(values)[:, self._tie_stop] - gone
 
-    def at(self, beta: Array) -> tuple[Array, Array, Array]:
-        """Return the log likelihood, its gradient, and the information, which is minus its Hessian."""
+    def _by_death(self, beta: Array) -> tuple[Array, Array, Array, Array]:
+        """Return each death's log likelihood and Schoenfeld residuals, and its risk set's means and mean products."""
         X, died = self.X, self._died[..., None]
-        n_features, n_patients, n_terms = X.shape
+        n_models, n_patients, _ = X.shape
         log_risk = np.clip(np.vecdot(X, beta[:, None]), -_MAX_LOG_RISK, _MAX_LOG_RISK)
         risk = (np.exp(log_risk) * self._seen)[..., None]
         total_risk = np.where(died, self._sum_at_risk(risk), 1)
@@ -109,44 +151,62 @@ class _PartialLikelihood:
             return self._sum_at_risk(risk * values) / total_risk * died
 
         log_share = log_risk - np.log(total_risk[..., 0])
-        value = (self._died * log_share).sum(axis=1)
-
-        # Each death adds its terms' distance from their mean to the gradient, and their covariance to the information.
         mean = risk_set_mean(X)
-        gradient = (X * died - mean).sum(axis=1)
-        products = (X[..., None] * X[..., None, :]).reshape(n_features, n_patients, -1)
-        second_moments = risk_set_mean(products).sum(axis=1).reshape(n_features, n_terms, n_terms)
-        information = second_moments - mean.mT @ mean
-        return value, gradient, information
+        products = (X[..., None] * X[..., None, :]).reshape(n_models, n_patients, -1)
+        return self._died * log_share, X * died - mean, mean, risk_set_mean(products)
+
+    def at(self, beta: Array) -> tuple[Array, Array, Array]:
+        """Return the log likelihood, its gradient, and the information, which is minus its Hessian."""
+        # Each death adds its terms' distance from their mean to the gradient, and their covariance to the information.
+        values, residuals, mean, products = self._by_death(beta)
+        return values.sum(axis=1), residuals.sum(axis=1), _summed_covariance(mean, products, np.ones(values.shape))
+
+    def drift(self, beta: Array, g: Array) -> tuple[Array, Array, Array]:
+        """Return the gradient of the columns × `g`, the information that they share with the columns, and their own."""
+        _, residuals, mean, products = self._by_death(beta)
+        score = (g[..., None] * residuals).sum(axis=1)
+        return score, _summed_covariance(mean, products, g), _summed_covariance(mean, products, g**2)
 
 
-def _maximise(likelihood: _PartialLikelihood) -> tuple[Array, Array, Array]:
-    """Return the coefficients, their covariance and the next step, by Newton's method. A step that fails is halved."""
-    n_features, _, n_terms = likelihood.X.shape
-    beta = np.zeros((n_features, n_terms))
-    covariance = np.zeros((n_features, n_terms, n_terms))
-    step = np.zeros((n_features, n_terms))
-    step_share = np.ones((n_features, 1))
-    best = np.full(n_features, -np.inf)
-    settled = np.zeros(n_features, bool)
+def _summed_covariance(mean: Array, products: Array, weights: Array) -> Array:
+    """Add up the risk sets' covariances, with a weight for each death."""
+    n_models, _, n_terms = mean.shape
+    second_moments = (weights[:, None] @ products).reshape(n_models, n_terms, n_terms)
+    return second_moments - (weights[..., None] * mean).mT @ mean
+
+
+def _maximise(strata: Sequence[_PartialLikelihood]) -> tuple[Array, Array, Array, Array, Array]:
+    """Return the coefficients, their covariance and information, the next step, and the log likelihood.
+
+    This is Newton's method, in which a step that fails is halved.
+    """
+    n_models, _, n_terms = strata[0].X.shape
+    beta = np.zeros((n_models, n_terms))
+    covariance, best_information = np.zeros((2, n_models, n_terms, n_terms))
+    step = np.zeros((n_models, n_terms))
+    step_share = np.ones((n_models, 1))
+    best = np.full(n_models, -np.inf)
+    settled = np.zeros(n_models, bool)
     for _ in range(_MAX_ITERATIONS):
         trial = beta + step_share * step
-        value, gradient, information = likelihood.at(trial)
+        parts = [stratum.at(trial) for stratum in strata]
+        value, gradient, information = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
         accepted = (value >= best - _ROUNDING) & ~settled
         settled |= accepted & (value - best < _LEAST_GAIN)
 
         beta[accepted] = trial[accepted]
         best[accepted] = value[accepted]
+        best_information[accepted] = information[accepted]
         covariance[accepted] = np.linalg.pinv(information[accepted], rcond=_SINGULAR_BELOW, hermitian=True)
         step[accepted] = np.vecdot(covariance, gradient[:, None])[accepted]
         step_share = np.where(accepted[:, None], 1, step_share / 2)
         if settled.all():
             break
-    return beta, covariance, step
+    return beta, covariance, best_information, step, best
 
 
-def _concordance(time: Array, event: Array, risk: Array) -> Array:
-    """Harrell's C: among pairs in which one is known to have died first, the share in which that one scored higher."""
+def _concordant_pairs(time: Array, event: Array, risk: Array) -> tuple[Array, Array]:
+    """Of the pairs in which one is known to have died first, count those in which that one scored higher, and all."""
     wins, pairs = np.zeros((2, len(risk)))
     for death in np.flatnonzero(event):
         censored_then = (time == time[death]) & ~event
@@ -154,17 +214,21 @@ def _concordance(time: Array, event: Array, risk: Array) -> Array:
         lead = risk[:, death, None] - risk[:, outlived]
         wins += np.nansum(np.sign(lead) + 1, axis=1) / 2  # A tie is half a win.
         pairs += (~np.isnan(lead)).sum(axis=1)
-    return ratio(wins, pairs)
+    return wins, pairs
 
 
 def kaplan_meier(time: Array, event: Array) -> pd.DataFrame:
-    """Return the survival curve, with a row for time zero and for each distinct time."""
+    """Return the survival curve and its 95% band, with a row for time zero and for each distinct time."""
     by_time = pd.Series(event).groupby(time)
     events = by_time.sum()
     leaving = by_time.size()
     at_risk = leaving[::-1].cumsum()[::-1]
     survival = (1 - events / at_risk).cumprod()
+    # Greenwood's variance of the log of survival, which is what R's `survfit` uses. A curve at zero has none.
+    variance = (events / at_risk / (at_risk - events)).cumsum().where(survival > 0)
+    factor = np.exp(Z_95 * np.sqrt(variance))
 
-    start = pd.DataFrame({"time": [0.0], "at_risk": len(time), "events": 0, "censored": 0, "survival": 1.0})
-    steps = pd.DataFrame({"at_risk": at_risk, "events": events, "censored": leaving - events, "survival": survival})
-    return pd.concat([start, steps.reset_index(names="time")], ignore_index=True)
+    counts = {"at_risk": at_risk, "events": events, "censored": leaving - events}
+    curve = {"survival": survival, "low": survival / factor, "high": (survival * factor).clip(upper=1)}
+    start = {"time": [0.0], "at_risk": len(time), "events": 0, "censored": 0, **dict.fromkeys(curve, 1.0)}
+    return pd.concat([pd.DataFrame(start), pd.DataFrame(counts | curve).reset_index(names="time")], ignore_index=True)

@@ -1,12 +1,14 @@
 """Test each feature against survival."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from nichelink._stats.measurements import Measurements, PerPatient
 from nichelink._stats.robust import precision_weights
-from nichelink._stats.survival import CoxFits, fit_cox
+from nichelink._stats.survival import Z_95, CoxModels
 from nichelink._utils.groups import ratio, weighted_mean
 from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
@@ -17,12 +19,32 @@ _FAR_OUT = 4.0
 """In mean absolute deviations × √(π/2), which for normal values is the SD."""
 _FAR_OUT_BY_PRECISION = 2.0
 """Drawing the noisy values to the mean leaves a few patients far out, so those features are bounded more tightly."""
+_DIVERGED = "diverged: the feature orders the events perfectly, or repeats a covariate"
 
 
-def cox_tests(
-    time: Array, event: Array, features: Measurements, patient: Array, covariates: Array, *, guarded: bool
-) -> tuple[pd.DataFrame, Array]:
+class Patients(NamedTuple):
+    """What all models of one analysis share."""
+
+    time: Array
+    event: Array
+    covariates: Array
+    """Standardised."""
+    strata: Array
+
+
+class _Fits(NamedTuple):
+    """Per feature."""
+
+    effect: Array
+    se: Array
+    concordance: Array
+    ph_pvalue: Array
+    diverged: Array
+
+
+def cox_tests(shared: Patients, features: Measurements, patient: Array, *, guarded: bool) -> tuple[pd.DataFrame, Array]:
     """Return a row for each feature, and the patients × features that the models were given."""
+    time, event, covariates, _ = shared
     patients = features.pooled(patient, len(time))
     values = patients.with_gaps()
     is_constant = features.is_constant(values)
@@ -38,28 +60,19 @@ def cox_tests(
         "too few cells": features.has_too_few_cells,
     }
     reason = np.select(list(causes.values()), list(causes), "").astype(object)
-    fits = _fit(time, event, values, covariates, reason == "")
-    reason[fits.diverged] = "diverged: the feature orders the events perfectly, or repeats a covariate"
-    effect, se = (np.where(fits.diverged, np.nan, each) for each in (fits.effect, fits.se))
-    pvalue = _wald(effect, se)
+    fits = _fit(shared, values, reason == "")
+    reason[fits.diverged] = _DIVERGED
+    pvalue = wald(fits.effect, fits.se)
     if guarded:
         # One patient far from the rest, who happens to die first, gives a far smaller p-value than chance should.
         tamed = _without_far_values(values, np.where(features.counts_cells, _FAR_OUT_BY_PRECISION, _FAR_OUT))
-        again = _fit(
-            time, event, tamed, covariates, (pvalue <= _WORTH_CHECKING) & (np.abs(tamed - values) > 0).any(axis=0)
-        )
-        pvalue = np.where(np.isnan(pvalue), np.nan, np.fmax(pvalue, _wald(again.effect, again.se)))
+        again = _fit(shared, tamed, (pvalue <= _WORTH_CHECKING) & (np.abs(tamed - values) > 0).any(axis=0))
+        pvalue = np.where(np.isnan(pvalue), np.nan, np.fmax(pvalue, wald(again.effect, again.se)))
 
-    margin = stats.norm.ppf(0.975) * se
     table = pd.DataFrame(
         {
-            "effect": effect,
-            "se": se,
-            "df": np.nan,
-            "pvalue": pvalue,
-            "low": effect - margin,
-            "high": effect + margin,
-            "hazard_ratio": np.exp(effect),
+            **estimates(fits.effect, fits.se, pvalue),
+            "ph_pvalue": np.where(fits.diverged, np.nan, fits.ph_pvalue),
             "concordance": fits.concordance,
             "diverged": fits.diverged,
             "n_patients": n_patients,
@@ -70,7 +83,20 @@ def cox_tests(
     return table, values
 
 
-def _wald(effect: Array, se: Array) -> Array:
+def estimates(effect: Array, se: Array, pvalue: Array) -> dict[str, Array | float]:
+    """Return the columns that describe log hazard ratios."""
+    return {
+        "effect": effect,
+        "se": se,
+        "df": np.nan,
+        "pvalue": pvalue,
+        "low": effect - Z_95 * se,
+        "high": effect + Z_95 * se,
+    }
+
+
+def wald(effect: Array, se: Array) -> Array:
+    """Return the two-sided p-values of Wald's test."""
     return 2 * stats.norm.sf(np.abs(ratio(effect, se)))
 
 
@@ -90,15 +116,27 @@ def _without_far_values(values: Array, far_out: Array) -> Array:
     return np.clip(values, middle - reach, middle + reach)
 
 
-def _fit(time: Array, event: Array, values: Array, covariates: Array, wanted: Array) -> CoxFits:
-    """Fit the wanted columns, per SD. The others get NaN."""
+def per_sd(values: Array) -> Array:
+    """Standardise each column, and keep its NaN."""
     columns = pd.DataFrame(values)
-    scores = (values - columns.mean().to_numpy()) * ratio(1.0, columns.std().to_numpy())
-    fits = CoxFits._make([*np.full((3, len(wanted)), np.nan), np.zeros(len(wanted), bool)])
+    return (values - columns.mean().to_numpy()) * ratio(1.0, columns.std().to_numpy())
+
+
+def _fit(shared: Patients, values: Array, wanted: Array) -> _Fits:
+    """Fit the wanted columns, per SD. The others get NaN."""
+    time, event, covariates, strata = shared
+    scores = per_sd(values).T
+    fits = _Fits._make([*np.full((4, len(wanted)), np.nan), np.zeros(len(wanted), bool)])
 
     def fit(some: Array) -> None:
-        for whole, found in zip(fits, fit_cox(time, event, scores[:, some], covariates), strict=True):
-            whole[some] = found
+        # Each model's first column is its feature.
+        beside = np.broadcast_to(covariates, (len(some), *covariates.shape))
+        models = CoxModels(time, event, np.concatenate([scores[some, :, None], beside], axis=2), strata)
+        fits.effect[some] = models.effect[:, 0]
+        fits.se[some] = models.se[:, 0]
+        fits.diverged[some] = models.diverged[:, 0]
+        fits.concordance[some] = models.concordance()
+        fits.ph_pvalue[some] = models.proportional_hazards([np.array([0])])[:, 0]
 
     positions = np.flatnonzero(wanted)
     per_chunk = _VALUES_PER_CHUNK / len(time) / (covariates.shape[1] + 1) ** 2

@@ -19,7 +19,7 @@ from nichelink.get._rcn import elbow, rcn, rcn_centroids
 from nichelink.get._region_features import clustered
 from nichelink.get._ripley import ripley, ripley_curves
 from nichelink.get._settings import settings
-from nichelink.get._survival import kaplan_meier
+from nichelink.get._survival import cox_model, kaplan_meier, log_rank
 from nichelink.get._tile import tiles
 from nichelink.get._transfer import shift
 
@@ -33,6 +33,7 @@ __all__ = [
     "composition",
     "confusion",
     "correlations",
+    "cox_model",
     "curves",
     "difference",
     "dropped",
@@ -40,6 +41,7 @@ __all__ = [
     "importances",
     "interactions",
     "kaplan_meier",
+    "log_rank",
     "mean_enrichment",
     "metrics",
     "neighborhoods",

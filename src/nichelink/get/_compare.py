@@ -4,7 +4,8 @@ import pandas as pd
 
 from nichelink._results.frames import plain
 from nichelink._results.reading import read, required
-from nichelink._results.tests import CompareRecord, TestsRecord
+from nichelink._results.tests import CompareRecord, SurvivalRecord, TestsRecord
+from nichelink._stats.cox_table import with_hazard_ratios
 from nichelink._utils.types import Array, Data
 
 _FIRST_COLUMNS = ["feature", "contrast", "effect", "se", "df", "pvalue", "padj", "reason", "low", "high"]
@@ -30,8 +31,12 @@ def tests(data: Data, key: str, *, by_radius: bool = False, table_key: str | Non
     -------
     ``feature``, ``contrast``, ``effect``, ``se``, ``df``, ``pvalue``, ``padj``, the ``reason`` why a row has no test,
     the 95% interval from ``low`` to ``high``, the numbers of patients, and the ``unit``. A comparison adds
-    ``fold_change`` and the ``standardized`` effect in SDs, and survival ``hazard_ratio``, ``concordance`` and
-    ``diverged``.
+    ``fold_change`` and the ``standardized`` effect in SDs.
+
+    For survival, ``effect``, ``low`` and ``high`` are logarithms. The figures to report are ``hazard_ratio``,
+    ``hazard_ratio_low`` and ``hazard_ratio_high``, and ``contrast`` says per what. A small ``ph_pvalue`` means that the
+    hazard ratio changes with time. There are also ``concordance`` and ``diverged``, and for a predictor's classes the
+    ``overall_pvalue`` of them all.
 
     Examples
     --------
@@ -42,7 +47,8 @@ def tests(data: Data, key: str, *, by_radius: bool = False, table_key: str | Non
     record = read(data, table_key, key, TestsRecord)
     stored = record.by_radius if by_radius and record.by_radius is not None else record.tests
     table = plain(stored).sort_values("pvalue", kind="stable", ignore_index=True)
-    return table[[*_FIRST_COLUMNS, *table.columns.drop(_FIRST_COLUMNS)]].assign(unit=record.params.unit)
+    table = table[[*_FIRST_COLUMNS, *table.columns.drop(_FIRST_COLUMNS)]].assign(unit=record.params.unit)
+    return with_hazard_ratios(table) if isinstance(record, SurvivalRecord) else table
 
 
 def calibration_check(data: Data, key: str = "compare", *, table_key: str | None = None) -> pd.Series:

@@ -92,7 +92,7 @@ def volcano(
     require_count("n_labels", n_labels)
     table, params = _contrast(data, key, contrast, table_key)
     if "hazard_ratio" in table:
-        x, xlabel = table["effect"], "Log hazard ratio per SD"
+        x, xlabel = table["effect"], "Log hazard ratio" if params["predictor"] else "Log hazard ratio per SD"
     elif (table["fold_change"] > 0).all():
         x, xlabel = np.log2(table["fold_change"]), "log2 fold change"
     else:

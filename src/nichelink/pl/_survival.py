@@ -3,6 +3,7 @@
 from textwrap import fill
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -10,19 +11,26 @@ from nichelink import get
 from nichelink._results.tables import table_of
 from nichelink._utils.checks import require_count
 from nichelink._utils.types import Data
+from nichelink.get._survival import patient_groups
 from nichelink.pl._marks import forest
-from nichelink.pl._style import finish, format_p, legend, new_axes, palette
+from nichelink.pl._style import finish, format_p, new_axes, palette, text_width
+from nichelink.pl._survival_curves import draw_survival_curves
 
-# The table of numbers at risk, in points.
-_TABLE_BELOW_AXES = 44
-_LINE_HEIGHT = 13
-_NAME_INDENT = 14
+_TITLE_WIDTH = 56
+_MODEL_WIDTH = 5.6
+"""Inches for the intervals and the figures beside them."""
 
 
 def hazard_ratios(
-    data: Data, key: str = "survival", *, n: int = 15, table_key: str | None = None, ax: Axes | None = None
+    data: Data,
+    key: str = "survival",
+    *,
+    n: int = 15,
+    feature: str | None = None,
+    table_key: str | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Draw the hazard ratios of the features with the smallest p-values, with 95% intervals and adjusted p-values.
+    """Draw hazard ratios with 95% intervals: of the features with the smallest p-values, or of one model's terms.
 
     Parameters
     ----------
@@ -32,6 +40,8 @@ def hazard_ratios(
         The result's key.
     n
         The number of features.
+    feature
+        Draw this feature's model instead, with its covariates. A predictor is always drawn with its covariates.
     table_key
         The table to use, when `data` is a SpatialData.
     ax
@@ -40,21 +50,46 @@ def hazard_ratios(
     Examples
     --------
     >>> ax = nl.pl.hazard_ratios(tiles)
+    >>> nl.tl.survival(tiles, "months", "death", predictor="response", covariates=["age", "sex"], key_added="clinical")
+    >>> ax = nl.pl.hazard_ratios(tiles, "clinical")
     """
     require_count("n", n, 1)
     params = get.settings(data, key, table_key=table_key)
+    if feature is not None or params["predictor"] is not None:
+        return finish(_draw_model(ax, get.cox_model(data, feature, key=key, table_key=table_key)), params)
     table = get.tests(data, key, table_key=table_key).dropna(subset="pvalue")
     table = table.head(n).sort_values("effect").set_index("feature")
     if not len(table):
         raise ValueError(f"No feature of {key!r} was tested. nl.get.tests gives the reasons.")
-
-    # The axis is in doublings, so that whole ticks are named 0.5, 1, 2, 4 and so on.
-    doublings = table[["effect", "low", "high"]] / np.log(2)
-    ax = forest(ax, doublings, notes=[f"{padj:.2g}" for padj in table["padj"]], heading="Adjusted p")
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    ax.xaxis.set_major_formatter(lambda power, _: f"{2.0**power:.3g}")
+    ax = _draw_ratios(ax, table, [f"{padj:.2g}" for padj in table["padj"]], "Adjusted p")
     ax.set_xlabel("Hazard ratio per SD")
     return finish(ax, params)
+
+
+def _draw_model(ax: Axes | None, model: pd.DataFrame) -> Axes:
+    """Draw a model's terms from the top down, with their figures beside them."""
+    table = model.set_axis(model["term"] + ", " + model["contrast"])[::-1]
+    notes = [
+        "no estimate"
+        if row.diverged
+        else f"{row.hazard_ratio:#.3g} ({row.hazard_ratio_low:#.3g}–{row.hazard_ratio_high:#.3g}), "
+        + format_p(row.pvalue)
+        for row in table.itertuples()
+    ]
+    if ax is None:
+        ax = new_axes(None, _MODEL_WIDTH + text_width(table.index), 1.4 + 0.26 * len(table))
+    ax = _draw_ratios(ax, table, notes, "Ratio (95% interval), Wald test")
+    ax.set(xlabel="Hazard ratio", title=f"{model['n_patients'][0]:,} patients, {model['n_events'][0]:,} events")
+    return ax
+
+
+def _draw_ratios(ax: Axes | None, table: pd.DataFrame, notes: list[str], heading: str) -> Axes:
+    # The axis is in doublings, so that whole ticks are named 0.5, 1, 2, 4 and so on.
+    doublings = table[["effect", "low", "high"]] / np.log(2)
+    ax = forest(ax, doublings, notes=notes, heading=heading)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    ax.xaxis.set_major_formatter(lambda power, _: f"{np.exp2(power):.3g}")
+    return ax
 
 
 def kaplan_meier(
@@ -66,16 +101,19 @@ def kaplan_meier(
     table_key: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw survival curves with the numbers at risk. For a feature, the p-values are the Cox model's, not the split's.
+    """Draw survival curves with 95% bands and the numbers at risk.
+
+    The title gives the log-rank test of the curves. For a feature or the predictor it adds the Cox model's test, which
+    takes the covariates into account, and does not depend on where a number is split.
 
     Parameters
     ----------
     data
         The table that holds the result.
     groupby
-        A feature of the survival analysis, or an ``obs`` column of classes.
+        A feature of the survival analysis, or an ``obs`` column.
     n_groups
-        The number of equally large groups into which to split a feature: 2 splits at the median.
+        The number of equally large groups into which to split a number: 2 splits at the median.
     key
         The result's key.
     table_key
@@ -88,49 +126,41 @@ def kaplan_meier(
     >>> ax = nl.pl.kaplan_meier(tiles, "CD8 T: proportion")
     """
     params = get.settings(data, key, table_key=table_key)
-    curves = get.kaplan_meier(data, groupby, n_groups=n_groups, key=key, table_key=table_key)
-    colors = palette(table_of(data, table_key), groupby, list(curves["group"].unique()))
-    end = curves["time"].max() or 1
-    ticks = MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]).tick_values(0, end)
-    ticks = ticks[ticks <= end]
+    patients = patient_groups(data, groupby, n_groups, key, table_key)
+    group = patients["group"].array
+    colors = palette(table_of(data, table_key), groupby, list(group.categories))
+    ax = draw_survival_curves(ax, patients["time"].to_numpy(), patients["event"].to_numpy(), group, colors)
 
-    ax = new_axes(ax, 5, 3.8 + 0.2 * len(colors))
-    _write_below(ax, "At risk", line=0)
-    for line, (group, curve) in enumerate(curves.groupby("group", sort=False), 1):
-        ax.step(curve["time"], curve["survival"], where="post", color=colors[group])
-        censored = curve[curve["censored"] > 0]
-        ax.plot(censored["time"], censored["survival"], "|", color=colors[group])
-        _write_below(ax, group, line, color=colors[group])
-        for tick in ticks:
-            # Those at risk at a tick are those at risk at the next time on the curve.
-            later = curve.loc[curve["time"] >= tick, "at_risk"]
-            _write_below(ax, str(max(later, default=0)), line, time=tick)
-
-    title = fill(groupby, 48)
-    tests = get.tests(data, key, table_key=table_key).dropna(subset="pvalue").set_index("feature")
-    if groupby not in tests.index:  # It is not its pair's strongest radius.
-        tests = get.tests(data, key, by_radius=True, table_key=table_key).dropna(subset="pvalue").set_index("feature")
-    if groupby in tests.index:
-        title += f"\nCox {format_p(tests.loc[groupby, 'pvalue'])}, adjusted {tests.loc[groupby, 'padj']:.2g}"
-    legend(ax, colors, marker="-", loc="lower left")
+    lines = [groupby]
+    log_rank = get.log_rank(data, groupby, n_groups=n_groups, key=key, table_key=table_key)
+    if log_rank["df"]:
+        within = f", stratified by {', '.join(log_rank['stratified_by'])}" if log_rank["stratified_by"] else ""
+        lines.append(f"Log-rank {format_p(log_rank['pvalue'])}{within}")
+    lines += _cox_test(data, groupby, key, table_key)
     time_key = params["time_key"]
     time_label = time_key if isinstance(time_key, str) else f"Days from {time_key[0]} to {time_key[1]}"
-    ax.set(xlabel=time_label, ylabel="Survival", title=title)
-    ax.set(xticks=ticks, xlim=(-0.02 * end, 1.03 * end), ylim=(0, 1.03))
+    ax.set_xlabel(time_label)
+    ax.set_title("\n".join(fill(line, _TITLE_WIDTH) for line in lines), fontsize="medium")
     return finish(ax, params)
 
 
-def _write_below(ax: Axes, text: str, line: int, *, time: float | None = None, color: str | None = None) -> None:
-    """Write in the table under the axes: at a time, or else as the name of the line."""
-    is_name = time is None
-    ax.annotate(
-        text,
-        xy=(0 if is_name else time, 0),
-        xycoords=("data", "axes fraction"),
-        xytext=(-_NAME_INDENT if is_name else 0, -_TABLE_BELOW_AXES - _LINE_HEIGHT * line),
-        textcoords="offset points",
-        ha="right" if is_name else "center",
-        color=color,
-        fontsize="small",
-        annotation_clip=False,
-    )
+def _cox_test(data: Data, name: str, key: str, table_key: str | None) -> list[str]:
+    """Describe the Cox model's test of a feature or the predictor, if it has one."""
+    params = get.settings(data, key, table_key=table_key)
+    # A pair's own row has its strongest radius. The other radii are found only by radius.
+    tables = [get.tests(data, key, by_radius=by_radius, table_key=table_key) for by_radius in (False, True)]
+    joined, single = (table[table["feature"] == name] for table in tables)
+    if single.empty:
+        return []
+    test = (single if joined.empty else joined).iloc[0]
+    if params["classes"]:
+        text = f"Cox likelihood ratio {format_p(test['overall_pvalue'])}"
+    elif np.isnan(test["pvalue"]):
+        return []
+    elif params["predictor"] is not None:
+        text = f"Cox {format_p(test['pvalue'])} (Wald, per unit)"
+    else:
+        is_joined = not np.isclose(test["pvalue"], single["pvalue"].iloc[0], atol=0)
+        scope = "all radii" if is_joined else "per SD"
+        text = f"Cox {format_p(test['pvalue'])} (Wald, {scope}), adjusted {test['padj']:.2g}"
+    return [text, f"Cox covariates: {', '.join(params['covariates'])}"] if params["covariates"] else [text]

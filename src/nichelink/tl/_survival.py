@@ -1,4 +1,4 @@
-"""Which features go with survival."""
+"""Which features, or classes of patients, go with survival."""
 
 from collections.abc import Sequence
 from typing import Literal, get_args
@@ -6,25 +6,35 @@ from typing import Literal, get_args
 import numpy as np
 import pandas as pd
 
-from nichelink._data.batches import batch_decides, batches_to_adjust_for, with_batches
+from nichelink._data.batches import batch_decides, batches_to_adjust_for
 from nichelink._data.cohort import Cohort
+from nichelink._data.columns import column
 from nichelink._data.covariates import independent_covariates
+from nichelink._data.cox_terms import (
+    Units,
+    columns_to_adjust_for,
+    covariate_terms,
+    predictor_terms,
+    read_predictor,
+    read_strata,
+    require_distinct,
+)
 from nichelink._data.findings import findings_of, radius_sets
 from nichelink._data.follow_up import read_follow_up
 from nichelink._data.inputs import Selection
-from nichelink._data.masks import select_rows
+from nichelink._data.masks import drop_missing, select_rows
 from nichelink._data.precision import measurements_of
 from nichelink._results.keys import check_key
 from nichelink._results.tests import SurvivalParams, SurvivalRecord
 from nichelink._results.writing import write
+from nichelink._stats.cox_table import PER_SD, cox_table
 from nichelink._stats.measurements import Measurements
-from nichelink._stats.multiplicity import Adjustment
+from nichelink._stats.multiplicity import Adjustment, adjust
 from nichelink._stats.outcomes import Number
 from nichelink._stats.scaling import Scaling
-from nichelink._stats.survival_tests import cox_tests
+from nichelink._stats.survival_tests import Patients, cox_tests
 from nichelink._utils.checks import as_list, require_choice
-from nichelink._utils.groups import first_rows, group_means
-from nichelink._utils.types import Data, Mask, Transform, Unit
+from nichelink._utils.types import Array, Data, Mask, Transform, Unit
 
 
 def survival(
@@ -32,8 +42,11 @@ def survival(
     time_key: str | tuple[str, str],
     event_key: str,
     *,
+    predictor: str | None = None,
+    reference: object = None,
     method: Literal["robust", "cox"] = "robust",
     covariates: Sequence[str] = (),
+    strata: Sequence[str] = (),
     adjust_for_batch: bool = True,
     adjustment: Adjustment = "bh",
     layer: str | None = None,
@@ -46,9 +59,9 @@ def survival(
     key_added: str = "survival",
     copy: bool = False,
 ) -> "Data | None":
-    """Fit a Cox model to each feature's patient means, with Efron's ties.
+    """Fit a Cox model to each feature's patient means, or to one ``obs`` column, with Efron's ties.
 
-    ``effect`` is the log hazard ratio per SD of those means. A pair of labels gets one test for all its radii.
+    A feature's hazard ratio is per SD of those means. A pair of labels gets one test for all its radii.
     See :doc:`/methods/survival`.
 
     Parameters
@@ -61,11 +74,18 @@ def survival(
     event_key
         The ``obs`` column that is True, 1, "yes" or "Dead" where the event happened, and False, 0, "no" or "Alive"
         where it is censored. See :doc:`/formats` for other words.
+    predictor
+        An ``obs`` column to test instead of the features. Classes, such as grade or a risk group, get a hazard ratio
+        each and one overall test. A number gets a hazard ratio per unit.
+    reference
+        The predictor's class that the others are compared with, by default the first. With it, numbers are classes.
     method
         ``"robust"`` weighs the patients of a region table by their precision, and lets no extreme patient make a
         finding alone. ``"cox"`` takes the plain means, as R's ``coxph`` would.
     covariates
-        ``obs`` columns or features to adjust for.
+        ``obs`` columns or features to adjust for. :func:`~nichelink.get.cox_model` gives their hazard ratios.
+    strata
+        ``obs`` columns of classes, such as the hospital, of which each combination has its own baseline hazard.
     adjust_for_batch
         Adjust for the batch that :func:`~nichelink.pp.setup` declared.
     adjustment
@@ -92,7 +112,8 @@ def survival(
 
     Returns
     -------
-    Writes ``uns[key_added]``, which :func:`~nichelink.get.tests` reads.
+    Writes ``uns[key_added]``, which :func:`~nichelink.get.tests`, :func:`~nichelink.get.cox_model`,
+    :func:`~nichelink.get.kaplan_meier` and :func:`~nichelink.get.log_rank` read.
 
     Examples
     --------
@@ -100,6 +121,9 @@ def survival(
     >>> tests = nl.get.tests(tiles, "survival").set_index("feature")
     >>> bool(tests.loc["CD8 T: proportion", "hazard_ratio"] < 1)
     True
+    >>> nl.tl.survival(tiles, "months", "death", predictor="response", strata=["sex"], key_added="by_response")
+    >>> nl.get.tests(tiles, "by_response")["contrast"].tolist()
+    ['responder vs non-responder']
     """
     cohort = Cohort(data, table_key)
     selection = Selection(
@@ -112,44 +136,99 @@ def survival(
         covariates=covariates,
         for_tests=True,
     )
-    check_key(data, table_key, key_added, SurvivalRecord, [*as_list(time_key), event_key, *selection.named_entries()])
+    strata = as_list(strata)
+    grouping_keys = strata if predictor is None else [predictor, *strata]
+    named = [*as_list(time_key), event_key, *grouping_keys, *selection.named_entries()]
+    check_key(data, table_key, key_added, SurvivalRecord, named)
     require_choice("adjustment", adjustment, get_args(Adjustment))
     require_choice("method", method, ("robust", "cox"))
+    if predictor is None and reference is not None:
+        raise ValueError("`reference` names a class of the `predictor`. Pass that column too.")
+    if predictor is not None and mask_var is not None:
+        raise ValueError("A `predictor` is tested instead of the features, so `mask_var` has no use. Pass one of them.")
     adata = cohort.adata
     selected = select_rows(adata, mask_obs)
-    rows, adjust_for = selection.read_covariates(adata, read_follow_up(cohort, selected, time_key, event_key).rows)
-    rows, time, event = read_follow_up(cohort, rows, time_key, event_key)  # The covariates may have dropped rows.
+    rows = read_follow_up(cohort, selected, time_key, event_key).rows
+    for key in grouping_keys:
+        rows = rows[drop_missing(column(adata, key).iloc[rows], key)]
+    rows, adjust_for = selection.read_covariates(adata, rows)
+    rows, time, event = read_follow_up(cohort, rows, time_key, event_key)  # The other columns may have dropped rows.
     patients = cohort.patients.take(rows)
-    features = selection.features(adata, rows)
-
-    units = selection.units(patients)
-    first = first_rows(units, int(units.max()) + 1)
+    units = Units(rows, selection.units(patients), patients)
+    first = units.first
     time, event = time[first], event[first]
-    outcome = np.column_stack([time, event])
-    of_patients = pd.DataFrame(
-        group_means(adjust_for.to_numpy(np.float64), units, len(first)), None, adjust_for.columns
-    )
-    independent_covariates(of_patients, outcome[:, np.ptp(outcome, axis=0) > 0], "the survival time or the event")
-    batch = batches_to_adjust_for(cohort, rows, [*as_list(covariates)]) if adjust_for_batch else None
-    if np.ptp(outcome[:, 1]) > 0:
-        batch_decides(batch, patients, Number(outcome[units, 1], units), event_key)
-    Z = group_means(with_batches(adjust_for.to_numpy(np.float64), batch), units, len(first))
-    Z = Z[:, np.ptp(Z, axis=0) > 0]
+    stratum = read_strata(adata, strata, units)
 
-    measured = measurements_of(adata, rows, features)
-    if method == "cox":
-        measured = Measurements.of(features.values, resolution=features.resolution)
-    table, means = cox_tests(time, event, measured, units, Scaling.of(Z).apply(Z), guarded=method == "robust")
-    tests, by_radius = findings_of([table.assign(contrast="per SD")], features, radius_sets(features), adjustment)
+    outcome = np.column_stack([time, event])
+    of_patients = pd.DataFrame(units.means(adjust_for.to_numpy(np.float64)), columns=adjust_for.columns)
+    independent_covariates(of_patients, outcome[:, np.ptp(outcome, axis=0) > 0], "the survival time or the event")
+    batch = batches_to_adjust_for(cohort, rows, [*as_list(covariates), *grouping_keys]) if adjust_for_batch else None
+    if np.ptp(outcome[:, 1]) > 0:
+        batch_decides(batch, patients, Number(outcome[units.codes, 1], units.codes), event_key)
+    Z = columns_to_adjust_for(adjust_for, batch, stratum, units)
+    varies = np.ptp(Z, axis=0) > 0
+    Z = Z[:, varies]
+    terms = covariate_terms(adata, selection, rows).loc[adjust_for.columns[varies[: adjust_for.shape[1]]]]
+    shared = Patients(time, event, Scaling.of(Z).apply(Z), stratum)
+
+    guarded = method == "robust"
+    if predictor is None:
+        features = selection.features(adata, rows)
+        measured = measurements_of(adata, rows, features)
+        if not guarded:
+            measured = Measurements.of(features.values, resolution=features.resolution)
+        table, means = cox_tests(shared, measured, units.codes, guarded=guarded)
+        tests, by_radius = findings_of([table.assign(contrast=PER_SD)], features, radius_sets(features), adjustment)
+        classes = None
+    else:
+        values = read_predictor(adata, predictor, reference, units)
+        means, classes = values.level[:, None], list(values.classes)
+        table = _test_predictor(shared, predictor, classes, values.level, guarded=guarded)
+        tests, by_radius = table.assign(padj=adjust(table["pvalue"].to_numpy(), adjustment)), None
 
     params = SurvivalParams(
-        **vars(selection.params(adata, len(selected), len(features.names))),
+        **vars(selection.params(adata, len(selected), means.shape[1])),
         time_key=time_key if isinstance(time_key, str) else list(time_key),
         event_key=event_key,
+        predictor=predictor,
+        reference=classes[0] if classes else None,
+        classes=classes,
+        strata=strata,
         method=method,
         adjust_for_batch=batch is not None,
         adjustment=adjustment,
     )
     follow_up = pd.DataFrame({"patient": patients.categorical()[first], "time": time, "event": event})
-    record = SurvivalRecord(params=params, tests=tests, by_radius=by_radius, patients=follow_up, means=means)
+    follow_up["stratum"] = stratum
+    if batch is not None:
+        follow_up["batch"] = units.commonest(batch)
+    record = SurvivalRecord(
+        params=params,
+        tests=tests,
+        by_radius=by_radius,
+        patients=follow_up,
+        means=means,
+        covariates=Z if Z.size else None,
+        terms=terms if len(terms) else None,
+    )
     return write(data, table_key, key_added, record, copy=copy)
+
+
+def _test_predictor(shared: Patients, key: str, classes: list[str], values: Array, *, guarded: bool) -> pd.DataFrame:
+    """Return a row for a number, or for each class after the reference."""
+    columns, terms = predictor_terms(key, classes, values)
+    X = np.hstack([columns, shared.covariates])
+    n_events = shared.event.sum()
+    if len(X) < X.shape[1] + 2 or n_events < 2:
+        raise ValueError(
+            f"{len(X):,} patients with {n_events:,} events are too few to test {key!r}: a model of {X.shape[1]:,} "
+            f"hazard ratios needs at least {X.shape[1] + 2:,} patients and 2 events."
+        )
+    require_distinct(key, columns, shared.covariates, shared.strata)
+    table = cox_table(shared.time, shared.event, shared.strata, X, terms)
+    table = table.rename(columns={"term": "feature"}).drop(columns="global_ph_pvalue")
+    if classes:
+        return table
+    # A number gets the same guard against extreme patients as a feature.
+    as_feature, _ = cox_tests(shared, Measurements.of(columns), np.arange(len(columns)), guarded=guarded)
+    return table.drop(columns="overall_pvalue").assign(pvalue=as_feature["pvalue"])
