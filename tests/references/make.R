@@ -71,3 +71,23 @@ save(rows, "survdiff.csv")
 curves <- summary(survfit(Surv(time, event) ~ grade, data))
 save(list(with(curves, data.frame(group = sub("grade=", "", strata), time, survival = surv, low = lower, high = upper))),
      "survfit.csv")
+
+# Scores of a risk, and a Cox model with a ridge penalty. Times get a fraction, so that only some are tied.
+cohort <- read.csv("patients.csv")
+cohort$time <- cohort$time + (seq_len(nrow(cohort)) %% 3) / 4
+horizon <- 3.1
+risk <- round(cohort$f0, 1)
+chance <- plogis(-risk)
+# Whoever is followed beyond the horizon counts as seen there.
+known <- cohort$event == 1 | cohort$time > horizon
+weight <- rttright(Surv(pmin(cohort$time, horizon), known) ~ 1)
+weight <- weight / sum(weight)
+happened <- cohort$event == 1 & cohort$time <= horizon
+ridged <- coxph(Surv(time, event) ~ ridge(scale(f0), scale(age), theta = 7, scale = FALSE), cohort, ties = "breslow")
+write.csv(data.frame(
+  c_index = concordance(Surv(time, event) ~ risk, cohort, reverse = TRUE)$concordance,
+  auc = concordance(as.numeric(happened) ~ risk, weights = weight)$concordance,
+  brier = sum(weight * (1 - happened - chance)^2),
+  f0 = coef(ridged)[[1]],
+  age = coef(ridged)[[2]]
+), "prognosis.csv", row.names = FALSE)

@@ -21,9 +21,11 @@ def brute_force(family, xy, window, a, b, radius):
     n, everyone = len(xy), np.ones(len(xy), bool)
     if family in ("count", "proportion"):
         return a.sum() / (n if family == "proportion" else 1)
+    near = adjacency(xy, np.zeros(n), radius)
+    if family == "contact":
+        return near[a][:, b].any(axis=1).sum() / n
     if min(a.sum(), b.sum()) < 2:
         return np.nan
-    near = adjacency(xy, np.zeros(n), radius)
     s, expected = near[a][:, b].sum(), near.sum() * (a.sum() * b.sum() - (a & b).sum()) / (n * (n - 1))
 
     def delta_l(r):
@@ -58,6 +60,7 @@ def test_families_equal_brute_force(seed, overlapping, by):
     families = [
         "count",
         "proportion",
+        "contact",
         "mean_neighbors",
         "neighborhood_score",
         "proximity",

@@ -137,10 +137,13 @@ def _pvalue(step: Step, outcome: Outcome, n_permutations: int, rng: np.random.Ge
     Y = beyond_fixed(outcome.ideal_predictions())
     explained = beyond_fixed(step.X[:, is_earlier]) @ earlier.fit(Y).coefficients
 
-    def evidence(order: Array) -> float:
-        version = beyond_fixed(explained + (Y - explained)[order])
+    def evidence(version: Array) -> float:
+        version = beyond_fixed(version)
         return whole.fit(version).log_evidence - earlier.fit(version).log_evidence
 
-    orders = [np.arange(outcome.n_patients), *outcome.orders(n_permutations, rng)]
-    observed, *null = run(evidence, orders, "Permutations")
-    return float(permutation_pvalue(observed, np.array(null)))
+    # What the earlier features explain may be chance, so the whole outcome is dealt too, and the larger p-value counts.
+    orders, pvalues = outcome.orders(n_permutations, rng), []
+    for kept in (explained, np.zeros_like(Y)) if is_earlier.any() else (explained,):
+        null = run(evidence, list(kept + (Y - kept)[orders]), "Permutations")
+        pvalues.append(permutation_pvalue(evidence(Y), np.array(null)))
+    return float(np.max(pvalues))

@@ -12,6 +12,7 @@ from nichelink.pl._opls import network, scores, vip_convergence
 from nichelink.pl._predict import confusion, metrics, patient_accuracy, permutations, residuals
 from nichelink.pl._predict_curves import calibration, precision_recall, roc
 from nichelink.pl._predict_explanations import beeswarm, dependence, importance_ranks, importances, posterior
+from nichelink.pl._predict_survival import risk_groups
 from nichelink.pl._rcn import elbow, rcn_composition, rcn_map, rcn_shares
 from nichelink.pl._region_features import feature, region_heatmap
 from nichelink.pl._ripley import ripley
@@ -50,6 +51,7 @@ __all__ = [
     "region_heatmap",
     "residuals",
     "ripley",
+    "risk_groups",
     "roc",
     "scores",
     "spatial",

@@ -9,12 +9,12 @@ from matplotlib.ticker import MaxNLocator
 
 from nichelink import get
 from nichelink._results.tables import table_of
-from nichelink._utils.checks import require_count
+from nichelink._utils.checks import as_list, require_count
 from nichelink._utils.types import Data
 from nichelink.get._survival import patient_groups
 from nichelink.pl._marks import forest
 from nichelink.pl._style import finish, format_p, new_axes, palette, text_width
-from nichelink.pl._survival_curves import draw_survival_curves
+from nichelink.pl._survival_curves import draw_survival_curves, time_label
 
 _TITLE_WIDTH = 56
 _MODEL_WIDTH = 5.6
@@ -137,9 +137,7 @@ def kaplan_meier(
         within = f", stratified by {', '.join(log_rank['stratified_by'])}" if log_rank["stratified_by"] else ""
         lines.append(f"Log-rank {format_p(log_rank['pvalue'])}{within}")
     lines += _cox_test(data, groupby, key, table_key)
-    time_key = params["time_key"]
-    time_label = time_key if isinstance(time_key, str) else f"Days from {time_key[0]} to {time_key[1]}"
-    ax.set_xlabel(time_label)
+    ax.set_xlabel(time_label(as_list(params["time_key"])))
     ax.set_title("\n".join(fill(line, _TITLE_WIDTH) for line in lines), fontsize="medium")
     return finish(ax, params)
 

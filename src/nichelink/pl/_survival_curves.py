@@ -49,6 +49,11 @@ def draw_survival_curves(
     return ax
 
 
+def time_label(keys: list[str]) -> str:
+    """Name the time axis, from the column of durations or the two of dates."""
+    return keys[0] if len(keys) == 1 else f"Days from {keys[0]} to {keys[1]}"
+
+
 def _write_below(ax: Axes, text: str, line: int, *, time: float | None = None, color: str | None = None) -> None:
     """Write in the table under the axes: at a time, or else as the name of the line."""
     is_name = time is None
