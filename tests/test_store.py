@@ -57,9 +57,9 @@ def test_format_1_reads_with_the_numbers_of_its_release():
     added_since = ["hazard_ratio_low", "hazard_ratio_high"]
     tables = [pd.DataFrame(table).drop(columns=added_since, errors="ignore") for table in every_table(cells)]
     found = [sums(table) for table in tables]
-    # get.difference stores nothing. It resamples anew, and its intervals are 1.4 times as wide as that release's.
+    # get.difference stores nothing. It resamples anew, and its intervals are 1.6 times as wide as that release's.
     now, then = next((new, old) for new, old in zip(found, expected, strict=True) if "baseline" in old)
-    then |= {end: then["difference"] + 1.4 * (then[end] - then["difference"]) for end in ("low", "high")}
+    then |= {end: then["difference"] + 1.6 * (then[end] - then["difference"]) for end in ("low", "high")}
     assert now.pop("pvalue") > then.pop("pvalue")
     assert found == [pytest.approx(each, rel=1e-12) for each in expected]
 

@@ -16,9 +16,9 @@ from nichelink._utils.parallel import chunks
 from nichelink._utils.types import Array
 
 _VALUES_PER_CHUNK = 2_000_000
-_REFITTING = 1.4
+_REFITTING = 1.6
 """Resampling fixed predictions leaves out that other patients would have given other models. Intervals this much wider
-miss chance in about 5% of cohorts with nothing to find."""
+miss chance in about 5% of small cohorts with nothing to find."""
 
 
 class Curve(NamedTuple):
