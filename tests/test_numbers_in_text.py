@@ -37,3 +37,13 @@ def test_numbers_beside_a_word_for_a_gap_are_numbers(values):
 def test_codes_stay_classes(values):
     assert isinstance(as_outcome("grade", values, np.arange(3)), Classes)
     assert coded(values).to_numpy().sum(axis=0).tolist() == [1, 1]
+
+
+def test_balance_takes_numbers_beside_a_word_for_a_gap():
+    ages = [str(40 + 3 * i) for i in range(11)]
+    group, results = np.arange(12) % 2 == 0, []
+    for age in ([*ages, "[Not Available]"], [*map(float, ages), np.nan]):
+        rows = row_table(np.zeros((12, 1)), np.arange(12), group=group, age=age)
+        nl.tl.balance(rows, "group", ["age"])
+        results.append(nl.get.balance(rows))
+    assert results[0].equals(results[1])

@@ -98,7 +98,5 @@ def test_real_files_from_a_filled_cache(tmp_path, monkeypatch):
     tnbc.write_h5ad(tmp_path / "tnbc.h5ad")
     her2 = nl.datasets.her2_geomx()
     assert (her2.shape, her2.obs["patient"].nunique()) == ((601, 40), 28)
-    nl.tl.predict(
-        her2, "timepoint", model="gpboost", mask_obs=her2.obs["timepoint"].isin(["B", "R"]), n_folds=3, explain=False
-    )
+    nl.tl.predict(her2, "timepoint", mask_obs=her2.obs["timepoint"].isin(["B", "R"]), explain=False)
     assert nl.get.metrics(her2, "predict")["auroc_low"] > 0.5

@@ -58,7 +58,7 @@ def rows():
     rows.uns["response_colors"] = [COLORS["non-responder"], COLORS["responder"]]
     rows.obs["odd"] = patient % 2 == 1
     varying = list(rows.var_names[:7])
-    nl.tl.opls(rows, "response", n_permutations=30, n_bootstraps=6, mask_var=varying)
+    nl.tl.opls(rows, "response", n_repeats=1, n_permutations=30, n_bootstraps=6, mask_var=varying)
     nl.tl.opls(rows, "size", n_permutations=0, n_bootstraps=0, n_orthogonal=0, mask_obs="odd", key_added="size_opls")
     trees = nl.models.LightGBM(n_estimators=10)
     quick = {"n_folds": 2, "n_bootstraps": 30}

@@ -53,7 +53,7 @@ def test_survival_is_predicted_explained_saved_and_transferred(model, tmp_path):
 
 
 def test_survival_gets_a_pvalue_and_a_paired_difference():
-    table = followed()
+    table = followed(n=300)
     assert predict(table, FOLLOW_UP, n_permutations=19)["pvalue"] == 1 / 20
     predict(table, FOLLOW_UP, "noise", mask_var=["f1", "f2"])
     assert nl.get.difference(table, "predict", "noise").loc["patient_c_index", "low"] > 0
@@ -154,12 +154,12 @@ def added_value(table, outcome="y", **options):
 @pytest.mark.parametrize("kind", ["classes", "number", "survival"])
 def test_each_step_gains_what_was_planted_in_it(kind):
     rng = np.random.default_rng(0)
-    table = regions(rng, 150)
+    table = regions(rng, 400)
     share, pair = table.X[:, 0], table.X[:, 10]
     beyond_shares = pair - table.X[:, :6] @ np.linalg.lstsq(table.X[:, :6], pair)[0]
     signal = sum((each - each.mean()) / each.std() for each in (table.obs["age"], share, beyond_shares))
-    table.obs["y"] = signal > 0 if kind == "classes" else signal + rng.normal(0, 0.5, 150)
-    table.obs["months"], table.obs["death"] = rng.exponential(np.exp(-signal)), rng.random(150) < 0.8
+    table.obs["y"] = signal > 0 if kind == "classes" else signal + rng.normal(0, 0.5, 400)
+    table.obs["months"], table.obs["death"] = rng.exponential(np.exp(-signal)), rng.random(400) < 0.8
     steps = added_value(table, FOLLOW_UP if kind == "survival" else "y", covariates=["age"], n_bootstraps=200)
     assert (steps["pvalue"] == 1 / 40).all()
     assert (steps["gain"] > 0).all()

@@ -15,7 +15,7 @@ from nichelink.models._base import Model
 _ROW_FOLDS = 10
 _SURVIVAL_FOLDS = 5
 _FITTED_PATIENTS = 2_000
-_FEWEST_REPEATS, _MOST_REPEATS = 5, 20
+_FEWEST_REPEATS, _MOST_REPEATS = 5, 50
 """A cheap model is cross-validated until about 2,000 patients were held out, so that the seed hardly matters."""
 
 

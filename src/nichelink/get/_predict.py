@@ -265,7 +265,8 @@ def permutations(data: Data, key: str, *, table_key: str | None = None) -> pd.Se
 
     Returns
     -------
-    The scores, with ``"observed"`` first. The Series' name is the metric.
+    The scores, with ``"observed"`` first. With repeats, that is the mean of their single scores.
+    The Series' name is the metric.
 
     Examples
     --------

@@ -9,6 +9,7 @@ from scipy import stats
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.masks import describe_mask, drop_missing, select_rows
+from nichelink._data.numbers import as_numbers
 from nichelink._data.outcomes import as_outcome, require_classes
 from nichelink._results.keys import check_key
 from nichelink._results.tests import BalanceParams, BalanceRecord
@@ -74,7 +75,7 @@ def balance(
     patient, patients = cohort.patients.take(rows)
 
     def per_patient(key: str) -> pd.Series:
-        given = column(cohort.adata, key).iloc[rows]
+        given = as_numbers(column(cohort.adata, key)).iloc[rows]
         values = given.mask(is_missing(given)).groupby(patient)
         if (values.nunique() > 1).any():
             raise ValueError(f"{key!r} varies within patients, so it doesn't describe them. Use nl.tl.compare for it.")
