@@ -2,7 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from anndata import AnnData
+from helpers import row_table
 
+import nichelink as nl
 from nichelink._data.covariates import code_covariates, covariate_values
 from nichelink._data.outcomes import as_outcome
 from nichelink._stats.outcomes import Classes, Number

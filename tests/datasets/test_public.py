@@ -98,5 +98,6 @@ def test_real_files_from_a_filled_cache(tmp_path, monkeypatch):
     tnbc.write_h5ad(tmp_path / "tnbc.h5ad")
     her2 = nl.datasets.her2_geomx()
     assert (her2.shape, her2.obs["patient"].nunique()) == ((601, 40), 28)
-    nl.tl.predict(her2, "timepoint", mask_obs=her2.obs["timepoint"].isin(["B", "R"]), explain=False)
-    assert nl.get.metrics(her2, "predict")["auroc_low"] > 0.5
+    nl.tl.predict(her2, "timepoint", mask_obs=her2.obs["timepoint"].isin(["B", "R"]), n_permutations=99)
+    assert nl.get.metrics(her2, "predict")["pvalue"] < 0.05
+    assert nl.get.metrics(her2, "predict")["log_loss"] < 0.677  # That of always giving the classes' shares.

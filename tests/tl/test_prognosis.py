@@ -94,6 +94,17 @@ def test_the_default_takes_numbers_many_classes_and_outcomes_of_rows():
     assert predict(table, "state")["auroc"] > 0.95
 
 
+def test_rows_that_resemble_each_other_do_not_make_the_model_sure(tmp_path):
+    rng, sample = np.random.default_rng(0), np.repeat(np.arange(60), 10)
+    X = rng.normal(size=(60, 30))[sample] + rng.normal(0, 0.3, (600, 30))
+    table = row_table(X[:400], sample[:400] // 2, y=sample[:400] % 2 == 0)
+    assert predict(table)["log_loss"] < np.log(2) + 0.05
+    table.write_h5ad(tmp_path / "a.h5ad")
+    other = row_table(X[400:], sample[400:] // 2, y=sample[400:] % 2 == 0)
+    nl.tl.transfer(other, ad.read_h5ad(tmp_path / "a.h5ad"), "predict")
+    assert nl.get.metrics(other, "predict")["log_loss"] < np.log(2) + 0.05
+
+
 def test_a_rare_class_is_called():
     rng, y = np.random.default_rng(0), np.arange(100) < 15
     table = row_table(rng.normal(size=(100, 30)) + 0.4 * y[:, None], np.arange(100), y=y)

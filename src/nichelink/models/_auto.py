@@ -7,6 +7,7 @@ from scipy import special
 
 from nichelink._stats.hazards import RiskSets
 from nichelink._stats.shrinkage import Regression
+from nichelink._utils.groups import ratio, renumber
 from nichelink._utils.types import Array
 from nichelink.models._base import Report, Task
 from nichelink.models._blocks import BlockModel, Columns, cox_of_covariates
@@ -17,6 +18,9 @@ _MOST_ROWS_AND_FEATURES = 800
 _MOST_EXPLAINED = 0.95
 """Keeps the log-odds finite when the classes part perfectly."""
 _COLLINEAR = 1e-9
+_GROUP_FOLDS = 4
+_LEAST_KEPT = 0.1
+"""Of a fit that does not carry over to other groups. With none of it, the rows would lose their order."""
 
 
 class Auto(BlockModel):
@@ -25,6 +29,7 @@ class Auto(BlockModel):
     Each block of features gets a share of the prior, whatever its width. The fit is an average over penalties, over
     which block leads, and over models of one feature alone, each weighted by how well it explains the outcome.
     :func:`~nichelink.tl.predict` makes a block of each family, and fits on one row for each patient.
+    If `fit` gets `groups`, such as each row's patient, the fit is scaled down to what holds in held-out groups.
 
     Parameters
     ----------
@@ -75,17 +80,18 @@ class Auto(BlockModel):
             raise ValueError(f"`block_weights` must be a positive number for each of the {n_blocks} blocks.")
 
     def _fit(self, X: Array, y: Array, context: Context) -> None:
+        group = context.groups[:, 0] if context.n_groupings else None
         if min(X.shape) > _MOST_ROWS_AND_FEATURES:
             rows = self._drawn_rows(y)
-            X, y = X[rows], y[rows]
+            X, y, group = X[rows], y[rows], None if group is None else group[rows]
         columns = self._learn_columns(X, self.unscaled_blocks)
         if self.task == "survival":
             self._fit_survival(columns, y)
         elif self.task == "regression":
-            self.coef_, _ = self._regress(columns, y[:, None])
+            self.coef_, _ = self._regress_in_groups(columns, y[:, None], group)
             self.intercept_ = np.array([y.mean()])
         else:
-            self._fit_classes(columns, y)
+            self._fit_classes(columns, y, group)
 
     def _drawn_rows(self, y: Array) -> Array:
         """Draw evenly along the sorted outcome, so that a rare class keeps its share."""
@@ -115,7 +121,25 @@ class Auto(BlockModel):
         explained = float(np.clip(1 - error / error_of_mean, 0, _MOST_EXPLAINED))
         return self._joined(fit.coefficients, to_covariates @ left), explained
 
-    def _fit_classes(self, columns: Columns, y: Array) -> None:
+    def _regress_in_groups(self, columns: Columns, Y: Array, group: Array | None) -> tuple[Array, float]:
+        """Regress, and keep as much of the fit as holds in other groups. A patient's rows are too alike to tell."""
+        coefficients, explained = self._regress(columns, Y)
+        if group is None or len(np.unique(group)) < _GROUP_FOLDS:
+            return coefficients, explained
+        fold = renumber(group) % _GROUP_FOLDS
+        held_out = np.empty_like(Y)
+        for number in range(_GROUP_FOLDS):
+            train = fold != number
+            features, covariates = (each - each[train].mean(axis=0) for each in columns[:2])
+            fitted, _ = self._regress(Columns(features[train], covariates[train], columns.block), Y[train])
+            of_features, of_covariates = fitted[:, ~self._is_covariate].T, fitted[:, self._is_covariate].T
+            held_out[~train] = features[~train] @ of_features + covariates[~train] @ of_covariates
+        Y = Y - Y.mean(axis=0)
+        kept = np.clip(ratio((held_out * Y).sum(), (held_out**2).sum(), 0), _LEAST_KEPT, 1)
+        left = ratio(((Y - kept * held_out) ** 2).sum(), (Y**2).sum(), 1)
+        return kept * coefficients, float(np.clip(1 - left, 0, _MOST_EXPLAINED))
+
+    def _fit_classes(self, columns: Columns, y: Array, group: Array | None) -> None:
         """Regress each class's 0/1 column, and turn the fits into log-odds as linear discriminant analysis does.
 
         Given its class, a row's fit is about normal. With R² explained and a class's share π, the log of the class's
@@ -123,7 +147,7 @@ class Auto(BlockModel):
         """
         is_class = (y[:, None] == np.arange(len(self.classes_))).astype(np.float64)
         shares = self.class_shares_ = np.maximum(is_class.mean(axis=0), _COLLINEAR)
-        coefficients, explained = self._regress(columns, is_class)
+        coefficients, explained = self._regress_in_groups(columns, is_class, group)
         steepness = 1 / (shares * (1 - explained))
         self.coef_ = steepness[:, None] * coefficients
         self.intercept_ = np.log(shares) - steepness * explained * (1 - shares) / 2

@@ -259,11 +259,14 @@ def _set_up(
         n_folds = default_folds(estimator, inputs.outcome, params.unit)
     require_enough_patients(inputs, n_folds or 2)
     preparation, outcome = prepared(cohort, inputs, estimator)
+    placement = placement_of(cohort, inputs.rows, estimator, params.random_effects)
+    if estimator.pools_patients and params.unit == "patient" and preparation.patient is None:
+        placement = placement._replace(groups=np.array(inputs.patients.names, object)[inputs.patients.codes, None])
     problem = Problem(
         model=estimator,
         preparation=preparation,
         outcome=outcome,
-        placement=placement_of(cohort, inputs.rows, estimator, params.random_effects),
+        placement=placement,
         trainable=trainable,
         n_folds=n_folds,
         batch=batches_to_leave_out(cohort, inputs.rows) if params.split == "batch" else None,
