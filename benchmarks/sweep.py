@@ -93,7 +93,9 @@ def tools(size, interface, with_peers=False):
     call("tl.survival", tiles, "months", "death")
     call("tl.balance", tiles, "response", ["age", "sex"])
     call("tl.correlations", tiles, "response")
-    call("tl.predict", tiles, "response", n_folds=5)
+    call("tl.predict", tiles, "response", model="lightgbm", n_folds=5)
+    call("tl.added_value", tiles, "response", covariates=["age"])
+    nl.tl.predict(tiles, ("months", "death"), explain=False, key_added="prognosis")
     nl.tl.opls(tiles, "response", select="lasso", n_permutations=0, n_bootstraps=0)
     rois = wrap(nl.datasets.simulate_geomx(n_rois=2 * n_images))
     nl.tl.predict(rois, "interface", model=nl.models.BART(n_warmup=5, n_draws=5), n_folds=2, explain=False)
@@ -105,6 +107,8 @@ def tools(size, interface, with_peers=False):
         "composition": (cells, "phenotype"),
         "ripley": (cells, "CD8 T", "Tumor"),
         "controls": (rois,),
+        "added_value": (tiles,),
+        "risk_groups": (tiles, "prognosis"),
         "posterior": (rois, "predict"),
         "feature": (tiles, "CD8 T: proportion", "response"),
         "kaplan_meier": (tiles, "CD8 T: proportion"),
