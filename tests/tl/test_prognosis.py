@@ -72,6 +72,13 @@ def test_bad_follow_up_is_refused_with_its_cause():
         predict(table, FOLLOW_UP)
 
 
+def test_risk_groups_need_a_model_of_survival():
+    table = followed()
+    predict(table, "death")
+    with refused(table, "predicts no survival"):
+        nl.get.risk_groups(table)
+
+
 def test_shap_values_add_up_and_threads_change_nothing():
     table = followed()
     table.obs["y"] = table.obs["death"]

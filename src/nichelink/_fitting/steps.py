@@ -142,8 +142,9 @@ def _pvalue(step: Step, outcome: Outcome, n_permutations: int, rng: np.random.Ge
         return whole.fit(version).log_evidence - earlier.fit(version).log_evidence
 
     # What the earlier features explain may be chance, so the whole outcome is dealt too, and the larger p-value counts.
-    orders, pvalues = outcome.orders(n_permutations, rng), []
+    orders = outcome.orders(n_permutations, rng)
+    observed, pvalues = evidence(Y), []
     for kept in (explained, np.zeros_like(Y)) if is_earlier.any() else (explained,):
         null = run(evidence, list(kept + (Y - kept)[orders]), "Permutations")
-        pvalues.append(permutation_pvalue(evidence(Y), np.array(null)))
+        pvalues.append(permutation_pvalue(observed, np.array(null)))
     return float(np.max(pvalues))

@@ -124,3 +124,11 @@ def centred_within(values: Array, codes: Array) -> Array:
     """Move each group's mean of each column to that of all rows."""
     overall = group_means(values, np.zeros_like(codes), 1)
     return values - group_means(values, codes, int(codes.max()) + 1)[codes] + overall
+
+
+def equal_bins(values: Array, n_bins: int) -> Array:
+    """Code values in equally full bins, from 0 for the lowest. Equal values share a bin, and a gap gets -1."""
+    ordered = np.sort(values[~np.isnan(values)])
+    # Whole positions, so that rounding never moves a value that lies exactly on a cut.
+    cuts = ordered[(len(ordered) - 1) * np.arange(1, n_bins) // n_bins] if len(ordered) else ordered
+    return np.where(np.isnan(values), -1, np.searchsorted(cuts, values))

@@ -14,7 +14,7 @@ from nichelink._results.tables import table_of
 from nichelink._stats.hazards import times_and_events
 from nichelink._stats.metrics import Predictions, curve
 from nichelink._utils.checks import require_choice, require_count, require_key
-from nichelink._utils.groups import is_constant_within, ratio
+from nichelink._utils.groups import equal_bins, is_constant_within, ratio
 from nichelink._utils.types import Array, Data
 from nichelink.get._settings import settings
 
@@ -245,9 +245,7 @@ def calibration(data: Data, key: str, *, n_bins: int = 10, table_key: str | None
     if not held_out.is_probability or held_out.threshold is None:
         raise ValueError(f"{key!r} holds no probabilities of two classes. Run nl.tl.predict on such an outcome.")
     table = pd.DataFrame({"predicted": held_out.score, "observed": held_out.y}).dropna()
-    bins = table.groupby(
-        np.searchsorted(table["predicted"].quantile(np.arange(1, n_bins) / n_bins), table["predicted"])
-    )
+    bins = table.groupby(equal_bins(table["predicted"].to_numpy(), n_bins))
     return bins.mean().assign(n_rows=bins.size()).reset_index(drop=True)
 
 

@@ -1,11 +1,11 @@
 """Survival, as `tl.predict` and `tl.transfer` predict it."""
 
-import numpy as np
 import pandas as pd
 
 from nichelink._utils.checks import require_choice
+from nichelink._utils.groups import equal_bins
 from nichelink._utils.types import Data
-from nichelink.get._predict import predictions
+from nichelink.get._predict import model_settings, predictions
 
 _GROUP_NAMES = {
     2: ["low risk", "high risk"],
@@ -38,9 +38,8 @@ def risk_groups(data: Data, key: str = "predict", *, n_groups: int = 2, table_ke
     [10, 10]
     """
     require_choice("n_groups", n_groups, list(_GROUP_NAMES))
-    if "survival" not in predictions(data, key, table_key=table_key):
+    if model_settings(data, key, table_key).get("horizon") is None:
         raise ValueError(f"{key!r} predicts no survival. Run nl.tl.predict with (time_key, event_key) as the outcome.")
     table = predictions(data, key, level="patient", table_key=table_key)
-    cuts = table["predicted"].quantile(np.arange(1, n_groups) / n_groups)
-    codes = np.searchsorted(cuts, table["predicted"])
+    codes = equal_bins(table["predicted"].to_numpy(), n_groups)
     return table.assign(group=pd.Categorical.from_codes(codes, _GROUP_NAMES[n_groups], ordered=True))

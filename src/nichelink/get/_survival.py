@@ -14,7 +14,7 @@ from nichelink._stats.cox_table import PER_SD, cox_table, with_hazard_ratios
 from nichelink._stats.log_rank import log_rank as log_rank_test
 from nichelink._stats.survival import kaplan_meier as survival_curve
 from nichelink._utils.checks import require_count, require_key
-from nichelink._utils.groups import is_constant_within
+from nichelink._utils.groups import equal_bins, is_constant_within
 from nichelink._utils.missing import is_missing
 from nichelink._utils.types import Array, Data
 
@@ -192,10 +192,7 @@ def _features(record: SurvivalRecord) -> list[str]:
 
 def _split(values: Array, n_groups: int) -> Factor:
     names = {2: ["low", "high"], 3: ["low", "middle", "high"]}.get(n_groups, [f"Q{i + 1}" for i in range(n_groups)])
-    ordered = np.sort(values[~np.isnan(values)])
-    # Whole positions, so that rounding never moves the patient who lies exactly on a cut.
-    cuts = ordered[(len(ordered) - 1) * np.arange(1, n_groups) // n_groups] if len(ordered) else ordered
-    return Factor(np.where(np.isnan(values), -1, np.searchsorted(cuts, values)), names)
+    return Factor(equal_bins(values, n_groups), names)
 
 
 def _groups_in_obs(cohort: Cohort, key: str, patients: pd.Series, n_groups: int) -> Factor:
