@@ -15,7 +15,7 @@ from sklearn.dummy import DummyClassifier
 import nichelink as nl
 from nichelink._results import writing
 from nichelink._spatial.outlines import find_outline
-from nichelink._utils.parallel import run
+from nichelink._utils.parallel import run, streamed
 from nichelink._utils.threads import awaited, started_aside
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="Signals can't be sent to a thread.")
@@ -58,6 +58,27 @@ def test_running_tasks_are_cut_short_and_no_others_start():
         run(work, range(6), "")
     assert (sorted(work.started), work.finished, our_threads()) == ([0, 1], [], [])
     assert run(abs, range(-3, 0), "") == [3, 2, 1]
+
+
+def test_a_stream_is_cut_short_and_makes_no_more_tasks():
+    work, tasks = LongWork(), iter(range(100))
+    with pytest.raises(KeyboardInterrupt):
+        list(streamed(work, tasks))
+    assert (sorted(work.started), work.finished, our_threads()) == ([0, 1], [], [])
+    assert next(tasks) == 3
+
+
+@pytest.mark.parametrize(("texts", "error"), [(["1", "2", "x"], ValueError), (["1", "2"], OSError)])
+def test_a_stream_gives_results_and_errors_in_order(texts, error):
+    def read():
+        yield from texts
+        raise OSError
+
+    results = streamed(int, read())
+    assert [next(results), next(results)] == [1, 2]
+    with pytest.raises(error):
+        next(results)
+    assert not our_threads()
 
 
 def test_an_interrupt_that_a_task_drops_is_repeated():

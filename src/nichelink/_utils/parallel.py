@@ -6,9 +6,7 @@ Callers cut their work by its size, never by the number of threads, so results d
 import io
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing
 from contextvars import ContextVar
 from functools import cache, partial
@@ -117,7 +115,7 @@ def _started(
 ) -> AbstractContextManager[Iterator[Result]]:
     """Start the tasks. Leaving the block stops any that are left."""
     if not holds_gil:
-        return mapped_on_threads(function, tasks, n_threads(), partial(_is_worker.set, True))
+        return _on_threads(function, tasks, n_ahead=len(tasks))
     # loky starts fresh processes. A fork would hang in libraries that have used OpenMP.
     jobs = (delayed(_as_worker)(function, task) for task in tasks)
     return closing(Parallel(n_threads(), "loky", return_as="generator")(jobs))
@@ -131,24 +129,14 @@ def streamed(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Itera
     if n_threads() == 1:
         yield from map(function, tasks)
         return
+    with _on_threads(function, tasks, n_ahead=n_threads()) as results:
+        yield from results
 
-    def submitted(pool: ThreadPoolExecutor) -> Iterator[Future[Result]]:
-        try:
-            for task in tasks:
-                yield pool.submit(function, task)
-        except Exception as error:  # noqa: BLE001  It is raised in its turn.
-            failed: Future[Result] = Future()
-            failed.set_exception(error)
-            yield failed
 
-    waiting: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(n_threads(), "nichelink", initializer=partial(_is_worker.set, True)) as pool:
-        for future in submitted(pool):
-            waiting.append(future)
-            if len(waiting) > n_threads():
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+def _on_threads(
+    function: Callable[[Task], Result], tasks: Iterable[Task], *, n_ahead: int
+) -> AbstractContextManager[Iterator[Result]]:
+    return mapped_on_threads(function, tasks, n_threads(), partial(_is_worker.set, True), n_ahead=n_ahead)
 
 
 def _run_on_cluster(

@@ -8,6 +8,7 @@ import ctypes
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -53,14 +54,21 @@ class _BusyThreads:
 
 @contextmanager
 def mapped_on_threads(
-    function: Callable[[Task], Result], tasks: Iterable[Task], n_threads: int, initializer: Callable[[], object]
+    function: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    n_threads: int,
+    initializer: Callable[[], object],
+    *,
+    n_ahead: int,
 ) -> Iterator[Iterator[Result]]:
-    """Give the tasks' results in order. However the block ends, no thread outlives it."""
+    """Give the tasks' results in order. However the block ends, no thread outlives it.
+
+    Tasks are taken only `n_ahead` beyond the one whose result is due.
+    """
     busy = _BusyThreads()
     pool = ThreadPoolExecutor(n_threads, "nichelink", initializer)
     try:
-        futures = [pool.submit(busy.call, function, task) for task in tasks]
-        yield map(awaited, futures)
+        yield _in_order((pool.submit(busy.call, function, task) for task in tasks), n_ahead)
     except Exception:
         # After an error the other tasks may finish, since an import that is cut short can break its module.
         pool.shutdown(cancel_futures=True)
@@ -73,6 +81,26 @@ def mapped_on_threads(
             for thread in threads:
                 thread.join(max(until - time.monotonic(), 0))
         pool.shutdown()
+
+
+def _in_order(futures: Iterator[Future[Result]], n_ahead: int) -> Iterator[Result]:
+    waiting: deque[Future[Result]] = deque()
+    for future in _with_failure(futures):
+        waiting.append(future)
+        if len(waiting) > n_ahead:
+            yield awaited(waiting.popleft())
+    while waiting:
+        yield awaited(waiting.popleft())
+
+
+def _with_failure(futures: Iterator[Future[Result]]) -> Iterator[Future[Result]]:
+    """Let an error in making a task wait behind the tasks before it."""
+    try:
+        yield from futures
+    except Exception as error:  # noqa: BLE001  It is raised in its turn.
+        failed: Future[Result] = Future()
+        failed.set_exception(error)
+        yield failed
 
 
 def started_aside(function: Callable[[], Result]) -> Future[Result]:
