@@ -5,7 +5,7 @@ import pandas as pd
 
 from nichelink._data.factors import Factor
 from nichelink._fitting.cross_validation import FoldResult, Problem
-from nichelink._fitting.predictions import Pooled, pool, score_predictions
+from nichelink._fitting.predictions import Pooled, plain_scores, pool
 from nichelink._fitting.rows import warn_if_underpowered
 from nichelink._results.models import Statistic
 from nichelink._stats.metrics import Predictions, auroc, curve
@@ -22,12 +22,11 @@ def _without_explanations(results: list[FoldResult], problem: Problem) -> Pooled
 
 def scores_of_repeats(problem: Problem, patient: Array, repeats: list[list[FoldResult]]) -> pd.DataFrame:
     """Return repeats × metrics."""
-    tables = []
+    scores = []
     for results in repeats:
         rows, predictions, *_ = _without_explanations(results, problem)
-        unused = np.random.default_rng(0)
-        tables.append(score_predictions(predictions, problem.outcome.take(rows), patient[rows], 0, unused))
-    return pd.DataFrame([table.set_index("metric")["value"].to_dict() for table in tables])
+        scores.append(plain_scores(predictions, problem.outcome.take(rows), patient[rows]))
+    return pd.DataFrame(scores)
 
 
 def accuracy_of_patients(problem: Problem, patients: Factor, repeats: list[list[FoldResult]]) -> pd.DataFrame:

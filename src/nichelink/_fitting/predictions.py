@@ -1,6 +1,6 @@
 """Pool a model's folds and repeats into predictions, metrics and explanations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,10 +14,9 @@ from nichelink._fitting.rows import spread_rows
 from nichelink._results.frames import frame
 from nichelink._stats.metrics import (
     Predictions,
+    Scores,
     allow_for_refitting,
-    at_least_wilson,
     patients_behind_scores,
-    summarise,
     within_range,
 )
 from nichelink._stats.outcomes import Classes, Outcome, Survival
@@ -124,31 +123,51 @@ def score_predictions(
     was_refitted: bool = True,
 ) -> pd.DataFrame:
     """Score the rows and, when the outcome is theirs, the patients. The rows' intervals resample those of `outcome`."""
-
-    def scored(values: Predictions, unit: Array, prefix: str, n_resamples: int) -> pd.DataFrame:
+    parts = []
+    for level in _levels(predictions, outcome, patient, votes=votes):
+        values, unit = level.predictions, level.unit
         found, resamples = values.metrics(), None
-        if n_resamples and unit.any():
-            counts = replace(outcome, y=values.y, patient=unit, strata=None).bootstrap(n_resamples, rng)
+        if n_bootstraps and unit.any() and (row_intervals or level.prefix):
+            counts = replace(outcome, y=values.y, patient=unit, strata=None).bootstrap(n_bootstraps, rng)
             resamples = values.resampled(counts, unit)
             if was_refitted:
-                resamples = within_range(allow_for_refitting(resamples, pd.Series(found, dtype=float)))
-        table = summarise(found, resamples)
+                resamples = {
+                    name: within_range(name, allow_for_refitting(each, found[name])) for name, each in resamples.items()
+                }
+        scores = Scores.of(found, resamples)
         if resamples is not None and is_constant_within(values.y, unit):
-            table = at_least_wilson(table, _patients_behind(values.y[first_rows(unit, unit.max() + 1)], outcome))
-        return table.assign(metric=prefix + table["metric"])
+            scores = scores.at_least_wilson(_patients_behind(values.y[first_rows(unit, unit.max() + 1)], outcome))
+        parts.append(pd.DataFrame(scores._replace(metric=[level.prefix + name for name in found])._asdict()))
+    return pd.concat(parts, ignore_index=True)
 
+
+def plain_scores(predictions: Predictions, outcome: Outcome, patient: Array) -> dict[str, float]:
+    """Return just the values of `score_predictions`."""
+    return {
+        level.prefix + name: float(value)
+        for level in _levels(predictions, outcome, patient, votes=True)
+        for name, value in level.predictions.metrics().items()
+    }
+
+
+class _Level(NamedTuple):
+    """Predictions of rows or of patients, and the unit of resampling that each belongs to."""
+
+    prefix: str
+    predictions: Predictions
+    unit: Array
+
+
+def _levels(predictions: Predictions, outcome: Outcome, patient: Array, *, votes: bool) -> Iterator[_Level]:
     patient = renumber(patient)
-    tables = []
     # Survival, and the score within batches, go through all pairs. Those are of patients, and not of rows.
     if not isinstance(outcome, Survival):
-        rows = predictions._replace(strata=None)
-        tables.append(scored(rows, outcome.patient, "", n_bootstraps if row_intervals else 0))
+        yield _Level("", predictions._replace(strata=None), outcome.patient)
     if is_constant_within(predictions.y, patient):
         each = np.arange(patient.max() + 1)
-        tables.append(scored(predictions.by_patient(patient), each, "patient_", n_bootstraps))
+        yield _Level("patient_", predictions.by_patient(patient), each)
         if votes and isinstance(outcome, Classes):
-            tables.append(scored(predictions.votes(patient), each, "patient_vote_", n_bootstraps))
-    return pd.concat(tables, ignore_index=True)
+            yield _Level("patient_vote_", predictions.votes(patient), each)
 
 
 def _patients_behind(y: Array, outcome: Outcome) -> dict[str, float]:

@@ -99,7 +99,7 @@ def score_steps(
             gain = score - before
             row.update(score=score, gain=gain)
             if n_bootstraps:
-                resampled = predictions.resampled(counts, outcome.patient)[metric].to_numpy()
+                resampled = predictions.resampled(counts, outcome.patient)[metric]
                 gains = allow_for_refitting(resampled - resampled_before, gain)
                 row["low"], row["high"] = np.nanquantile(gains, [0.025, 0.975]) if np.isfinite(gain) else (np.nan,) * 2
                 resampled_before = resampled

@@ -209,10 +209,11 @@ class Predictions(NamedTuple):
         means.update(y=self.y[first], strata=None if self.strata is None else self.strata[first])
         return self._replace(**means)
 
-    def resampled(self, counts: Array, patient: Array) -> pd.DataFrame:
+    def resampled(self, counts: Array, patient: Array) -> dict[str, Array]:
         """Score resamples, given as resamples × patients of counts."""
         batches = chunks(len(counts), _VALUES_PER_CHUNK / len(patient))
-        return pd.concat([pd.DataFrame(self.metrics(counts[batch][:, patient])) for batch in batches])
+        parts = [self.metrics(counts[batch][:, patient]) for batch in batches]
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def allow_for_refitting(resampled: Any, estimate: Any) -> Any:
@@ -220,12 +221,11 @@ def allow_for_refitting(resampled: Any, estimate: Any) -> Any:
     return estimate + _REFITTING * (resampled - estimate)
 
 
-def within_range(resamples: pd.DataFrame) -> pd.DataFrame:
-    """Keep each metric's resamples to the values that it can have."""
-    names = resamples.columns
-    lowest = np.where(names.str.startswith("q2"), -np.inf, 0)
-    highest = np.where(names.isin(["mse", "log_loss"]), np.inf, 1)
-    return resamples.clip(lowest, highest, axis=1)
+def within_range(metric: str, resamples: Array) -> Array:
+    """Keep a metric's resamples to the values that it can have."""
+    lowest = -np.inf if metric.startswith("q2") else 0
+    highest = np.inf if metric in ("mse", "log_loss") else 1
+    return np.clip(resamples, lowest, highest)
 
 
 def patients_behind_scores(class_sizes: Array) -> dict[str, float]:
@@ -239,25 +239,38 @@ def patients_behind_scores(class_sizes: Array) -> dict[str, float]:
     return behind
 
 
-def at_least_wilson(table: pd.DataFrame, n_patients: Mapping[str, float]) -> pd.DataFrame:
-    """Widen the named metrics' intervals to hold Wilson's (1927) for a share of that many patients.
+class Scores(NamedTuple):
+    """Metrics, with NaN where one has no interval."""
 
-    Every resample of a perfect score is perfect too, however few the patients are.
-    """
-    value = table["value"]
-    weight = Z_95**2 / table["metric"].map(n_patients)
-    middle = (value + weight / 2) / (1 + weight)
-    half = np.sqrt(weight * value * (1 - value) + weight**2 / 4) / (1 + weight)
-    low = table["low"].clip(upper=(middle - half).clip(0, 1))
-    high = table["high"].clip(lower=(middle + half).clip(0, 1))
-    return table.assign(low=low, high=high)
+    metric: list[str]
+    value: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, values: Mapping[str, Array | float], resamples: Mapping[str, Array] | None = None) -> "Scores":
+        """Give 95% percentile intervals, if there are resamples."""
+        low, high = np.full((2, len(values)), np.nan)
+        if resamples is not None:
+            by_metric = pd.DataFrame(np.column_stack([resamples[name] for name in values]))
+            low, high = by_metric.quantile([0.025, 0.975]).to_numpy()
+        return cls(list(values), np.array([*values.values()], float), low, high)
+
+    def at_least_wilson(self, n_patients: Mapping[str, float]) -> "Scores":
+        """Widen the named metrics' intervals to hold Wilson's (1927) for a share of that many patients.
+
+        Every resample of a perfect score is perfect too, however few the patients are.
+        """
+        value = self.value
+        weight = Z_95**2 / np.array([n_patients.get(name, np.nan) for name in self.metric])
+        middle = (value + weight / 2) / (1 + weight)
+        half = np.sqrt(weight * value * (1 - value) + weight**2 / 4) / (1 + weight)
+        low, high = np.clip([middle - half, middle + half], 0, 1)
+        return self._replace(
+            low=np.where(low < self.low, low, self.low), high=np.where(high > self.high, high, self.high)
+        )
 
 
-def summarise(values: Mapping[str, Array | float], resamples: pd.DataFrame | None = None) -> pd.DataFrame:
+def summarise(values: Mapping[str, Array | float], resamples: Mapping[str, Array] | None = None) -> pd.DataFrame:
     """Tabulate metrics, with 95% percentile intervals where there are resamples."""
-    table = pd.DataFrame({"metric": list(values), "value": np.array([*values.values()], float)})
-    bounds = (
-        np.nan if resamples is None else resamples.reindex(columns=list(values)).quantile([0.025, 0.975]).T.to_numpy()
-    )
-    table[["low", "high"]] = bounds
-    return table
+    return pd.DataFrame(Scores.of(values, resamples)._asdict())

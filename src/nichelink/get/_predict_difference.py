@@ -70,7 +70,8 @@ def difference(
     tables = []
     for prefix, (first, second), member in levels:
         values = pd.DataFrame({"model": first.metrics(), "baseline": second.metrics()}, dtype=float).dropna()
-        gaps = (first.resampled(counts, member) - second.resampled(counts, member))[values.index]
+        of_first, of_second = (pd.DataFrame(each.resampled(counts, member)) for each in (first, second))
+        gaps = (of_first - of_second)[values.index]
         observed = values["model"] - values["baseline"]
         if was_refitted:
             gaps = allow_for_refitting(gaps, observed)
