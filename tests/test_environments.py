@@ -20,7 +20,7 @@ import pytest
 import tqdm.std
 
 import nichelink as nl
-from nichelink._utils import kernels, parallel
+from nichelink._utils import compile_sharing, parallel
 
 SOURCE = Path(nl.__file__).parent
 TESTS = Path(__file__).parent
@@ -160,9 +160,9 @@ def test_a_change_in_another_file_renews_the_kernels_that_call_it(install):
 @pytest.mark.parametrize("progress", [True, False])
 def test_compiling_is_announced_once_and_loading_never(install, monkeypatch, capsys, progress):
     monkeypatch.setattr(nl.settings, "progress", progress)
-    monkeypatch.setattr(kernels, "parent_process", lambda: None)
+    monkeypatch.setattr(compile_sharing, "parent_process", lambda: None)
     for results, n_notes in (((1, 2), progress), ((2,), 0)):
-        kernels._announce.cache_clear()
+        compile_sharing.announce.cache_clear()
         for result in results:
             load_kernel(install, result)()
         output, notes = capsys.readouterr()

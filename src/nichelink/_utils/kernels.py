@@ -6,11 +6,9 @@ process compiles it again. A temporary folder is no substitute, since another us
 
 import gc
 import os
-import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property, update_wrapper
-from multiprocessing import parent_process
+from functools import cached_property, partial, update_wrapper
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -20,7 +18,7 @@ import numba
 import numpy as np
 
 from nichelink import __version__
-from nichelink._utils.settings import settings
+from nichelink._utils.compile_sharing import announce, compile_in_turn, get_help
 
 _PLAIN_BY_CHOICE = os.environ.get("NICHELINK_PLAIN_KERNELS", "0") not in ("", "0")
 
@@ -97,6 +95,8 @@ class Kernel:
                 compiled = numba.njit(self.py_func, cache=True, **options)
         if hasattr(compiled, "_cache"):
             compiled._cache = _OptionalCache(compiled._cache, sources=(__version__, sorted(self._checksums())))
+            if compiled.stats.cache_path:
+                compiled.compile = partial(compile_in_turn, compiled)
         return vars(self).setdefault("for_python", compiled)  # Threads that race here must share one.
 
     @cached_property
@@ -108,11 +108,14 @@ class Kernel:
         """What numba takes this for, when it meets it in another kernel."""
         return numba.typeof(self._for_kernels)
 
+    def callees(self) -> "list[Kernel]":
+        """Return the other kernels that it names."""
+        named = map(self.py_func.__globals__.get, self.py_func.__code__.co_names)
+        return [each for each in named if isinstance(each, Kernel) and each is not self]
+
     def _checksums(self) -> set[int]:
         """Return those of its own file, and of the file of each kernel that it reaches."""
-        named = map(self.py_func.__globals__.get, self.py_func.__code__.co_names)
-        callees = [each for each in named if isinstance(each, Kernel) and each is not self]
-        return {self._checksum}.union(*(callee._checksums() for callee in callees))
+        return {self._checksum}.union(*(callee._checksums() for callee in self.callees()))
 
 
 class _OptionalCache:
@@ -137,21 +140,31 @@ class _OptionalCache:
 
     def save_overload(self, *args: Any, **kwargs: Any) -> None:
         try:
+            self._remove_old_code()
             self._cache.save_overload(*args, **kwargs)
         except _CACHE_FAULTS:
-            # numba writes its index first, which may now point at the code of an earlier version.
-            with suppress(OSError):
+            with suppress(OSError):  # The index may be what is broken.
                 self._cache.flush()
+
+    def _remove_old_code(self) -> None:
+        """Clear an earlier version's files. numba saves its index first, which points at them if it stops there."""
+        with suppress(AttributeError):
+            files = self._cache._cache_file
+            if self._cache._enabled and not files._load_index():
+                for old in Path(self._cache.cache_path).glob(f"{self._cache._impl.filename_base}.*.nbc"):
+                    old.unlink()
 
 
 class _WhileCompiling(numba.core.event.Listener):
-    """Says why the user waits, and holds off Python's collector, which would take a seventh of that time."""
+    """Says why the user waits, gets help, and holds off Python's collector, which would take a seventh of that time."""
 
     _was_collecting = False
 
     def on_start(self, event: Any) -> None:
         if _is_kernel(event):
-            _announce()
+            announce()
+            if event.data["dispatcher"].stats.cache_path:
+                get_help(event.data["dispatcher"].py_func)
             self._was_collecting = gc.isenabled()
             gc.disable()
 
@@ -162,12 +175,6 @@ class _WhileCompiling(numba.core.event.Listener):
 
 def _is_kernel(event: Any) -> bool:
     return isinstance(getattr(event.data["dispatcher"], "_cache", None), _OptionalCache)
-
-
-@cache
-def _announce() -> None:
-    if settings.progress and parent_process() is None:
-        print("nichelink is compiling for this computer, so a tool's first use takes some seconds.", file=sys.stderr)
 
 
 numba.core.event.register("numba:compile", _WhileCompiling())

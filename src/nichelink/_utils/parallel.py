@@ -39,12 +39,12 @@ _is_worker = ContextVar("is_worker", default=False)
 
 def n_threads() -> int:
     """Return how many threads the current work may use."""
-    if _is_worker.get() or _in_dask_task():
+    if _is_worker.get() or in_dask_task():
         return 1
     return settings.n_threads or numba.config.NUMBA_NUM_THREADS
 
 
-def _in_dask_task() -> bool:
+def in_dask_task() -> bool:
     """Tell whether a Dask worker runs this code, as when users submit a tool themselves."""
     if "distributed" not in sys.modules:
         return False
