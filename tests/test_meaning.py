@@ -12,12 +12,14 @@ from hypothesis import strategies as st
 
 import nichelink as nl
 from nichelink._data.feature_names import (
+    as_var,
     describe_by_name,
     describe_expression,
     describe_family,
     describe_infiltration,
     describe_structures,
 )
+from nichelink._results.frames import plain
 from nichelink._spatial.families import EXPRESSION_TITLES, FAMILIES
 
 DESIGN = {"library_key": "image", "patient_key": "patient", "batch_key": "batch"}
@@ -53,8 +55,8 @@ def test_a_name_holds_its_description(labels):
     tables += [describe_expression([f"{labels[0]} in stroma", *labels], labels, scale) for scale in EXPRESSION_TITLES]
     tables += [describe_structures(labels), describe_infiltration(labels, "Tumor, core (1)", np.array([-12.5, 0, 1e3]))]
     for table in tables:
-        described = table.reset_index(drop=True)
-        found = describe_by_name(described.pop("name"))
+        described = plain(as_var([table]))
+        found = describe_by_name(table["name"])
         assert_same(found[described.columns].fillna(-1), described.fillna(-1))
 
 

@@ -7,16 +7,23 @@ needs to know of its feature.
 import re
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from nichelink._data.factors import Factor
 from nichelink._spatial.families import EXPRESSION_TITLES, FAMILIES, Family, Scale
+from nichelink._utils.groups import run_starts
+from nichelink._utils.names import unique_names
 from nichelink._utils.types import Array
 
 DESCRIPTION = ["family", "center", "neighbor", "radius", "is_count", "is_log2", "is_mirror"]
 """The columns of a region table's ``var``."""
+_TEXT_COLUMNS = ("family", "center", "neighbor", "marker", "distance_to")
+
+Columns: TypeAlias = dict[str, Any]
+"""The ``name`` of each of some features, and their columns of ``var``: one value for all, an array or a `Factor`."""
 
 _RADIUS = r"(?P<radius>[\d.e+-]+) µm"
 _TITLES = "|".join(sorted({re.escape(family.title) for family in FAMILIES.values() if family.compute}))
@@ -50,12 +57,12 @@ def _joint(family: Family) -> str:
     return " ↔ " if family.symmetric else " → "
 
 
-def describe_family(name: str, labels: list[str], radii: Array) -> pd.DataFrame:
-    """List a family's features, in the order of its flattened array, with the ``name`` of each."""
+def describe_family(name: str, labels: list[str], radii: Array) -> Columns:
+    """List a family's features, in the order of its flattened array."""
     family = _along(FAMILIES[name], is_graph=bool(np.isnan(radii).any()))
     has_pairs = family.axes != "label"
     has_radii = family.axes == "pair and radius"
-    center, neighbor = np.indices((len(labels), len(labels) if has_pairs else 1)).reshape(2, -1)
+    center, neighbor = np.indices((len(labels), len(labels) if has_pairs else 1), np.int32).reshape(2, -1)
     if not family.has_self_pairs:
         center, neighbor = center[center != neighbor], neighbor[center != neighbor]
 
@@ -69,45 +76,73 @@ def describe_family(name: str, labels: list[str], radii: Array) -> pd.DataFrame:
     reaches = [reach_of(each) for each in radii] if has_radii else [""]
     endings = np.array([f": {family.title}{reach}" for reach in reaches], object)
     center, neighbor = center.repeat(len(endings)), neighbor.repeat(len(endings))
-    # Many labels make millions of features, so their text stays in plain objects, which pandas would convert.
-    return pd.DataFrame(
-        {
-            "name": pd.Series(np.add.outer(subject, endings).ravel(), dtype=object),
-            "family": pd.Series(np.array([name], object).repeat(len(center)), dtype=object),
-            "center": pd.Series(text[center], dtype=object),
-            "neighbor": pd.Series(text[neighbor], dtype=object) if has_pairs else None,
-            "radius": np.tile(radii, len(subject)) if has_radii else np.nan,
-            "is_count": name == "count",
-            "is_log2": name == "enrichment",
-            "is_mirror": family.symmetric & (center > neighbor),
-        }
-    )
+    return {
+        "name": np.add.outer(subject, endings).ravel(),
+        "family": name,
+        "center": Factor(center, labels),
+        "neighbor": Factor(neighbor, labels) if has_pairs else None,
+        "radius": np.tile(radii, len(subject)) if has_radii else np.nan,
+        "is_count": name == "count",
+        "is_log2": name == "enrichment",
+        "is_mirror": family.symmetric & (center > neighbor),
+    }
 
 
-def describe_expression(labels: list[str], markers: list[str], scale: Scale) -> pd.DataFrame:
+def describe_expression(labels: list[str], markers: list[str], scale: Scale) -> Columns:
     """List the features of `expression`, by label and then by marker."""
-    center = np.repeat(np.array(labels, object), len(markers))
-    marker = np.tile(np.array(markers, object), len(labels))
-    name = marker + " in " + center + f": {EXPRESSION_TITLES[scale]}"
-    return pd.DataFrame({"name": name, **_expression_row(center, marker)})
+    center, marker = np.indices((len(labels), len(markers))).reshape(2, -1)
+    endings = np.array([f" in {label}: {EXPRESSION_TITLES[scale]}" for label in labels], object)
+    names = np.array(markers, object)[marker] + endings[center]
+    return {"name": names, **_expression_row(Factor(center, labels), Factor(marker, markers))}
 
 
-def describe_structures(subjects: list[str]) -> pd.DataFrame:
+def describe_structures(subjects: list[str]) -> Columns:
     """List the features of `structures`: the number and the size of each kind."""
     names = [f"{subject}: {title}" for subject in subjects for title in _STRUCTURE_TITLES]
-    center = np.repeat(np.array(subjects, object), len(_STRUCTURE_TITLES))
-    return pd.DataFrame({"name": names, **_label_row("structures", center)})
+    center = np.arange(len(subjects)).repeat(len(_STRUCTURE_TITLES))
+    return {"name": names, **_label_row("structures", Factor(center, subjects))}
 
 
-def describe_infiltration(labels: list[str], landmark: str, edges: Array) -> pd.DataFrame:
+def describe_infiltration(labels: list[str], landmark: str, edges: Array) -> Columns:
     """List the features of `infiltration`, by label and then by band."""
-    rows = [
-        {"name": f"{label}: infiltration ({landmark}, {start:g} to {stop:g} µm)"}
-        | _infiltration_row(label, landmark, start, stop)
+    center, band = np.indices((len(labels), len(edges) - 1)).reshape(2, -1)
+    names = [
+        f"{label}: infiltration ({landmark}, {start:g} to {stop:g} µm)"
         for label in labels
         for start, stop in pairwise(edges)
     ]
-    return pd.DataFrame(rows)
+    return {"name": names, **_infiltration_row(Factor(center, labels), landmark, edges[band], edges[band + 1])}
+
+
+def as_var(families: Sequence[Columns]) -> pd.DataFrame:
+    """Join some families' features into ``var``. A column that a family lacks is missing there."""
+    sizes = [len(family["name"]) for family in families]
+    names = pd.Index(np.concatenate([np.asarray(family["name"], object) for family in families]), object, copy=False)
+    columns: dict[str, Any] = {}
+    for key in dict.fromkeys(key for family in families for key in family if key != "name"):
+        if key in _TEXT_COLUMNS:
+            columns[key] = _joined_text([family.get(key) for family in families], sizes)
+        else:
+            pieces = [family.get(key, np.nan) for family in families]
+            columns[key] = np.concatenate(list(map(np.broadcast_to, pieces, sizes)))
+    return pd.DataFrame(columns, names if names.is_unique else pd.Index(unique_names(names), object), copy=False)
+
+
+def _joined_text(pieces: Sequence[Factor | str | None], sizes: Sequence[int]) -> pd.Categorical:
+    """Join a column's pieces by their codes, which is quicker than by their text. Categories come in order of use."""
+    code_of: dict[str, int] = {}
+    codes = []
+    for piece, size in zip(pieces, sizes, strict=True):
+        if isinstance(piece, Factor):
+            joined_codes = np.array([code_of.setdefault(name, len(code_of)) for name in piece.names], np.int32)
+            codes.append(joined_codes.take(piece.codes))
+        else:
+            codes.append(np.full(size, -1 if piece is None else code_of.setdefault(piece, len(code_of)), np.int32))
+    joined = np.concatenate(codes)
+    used = pd.unique(joined[run_starts(joined) & (joined >= 0)])
+    position = np.full(len(code_of) + 1, -1, np.int32)
+    position[used] = np.arange(len(used))
+    return pd.Categorical.from_codes(position.take(joined), pd.Index(np.array(list(code_of), object)[used], object))
 
 
 def _label_row(family: str, center: Any) -> dict[str, Any]:
@@ -119,7 +154,7 @@ def _expression_row(center: Any, marker: Any) -> dict[str, Any]:
     return _label_row("expression", center) | {"marker": marker}
 
 
-def _infiltration_row(center: str, landmark: str, start: float, stop: float) -> dict[str, Any]:
+def _infiltration_row(center: Any, landmark: str, start: Any, stop: Any) -> dict[str, Any]:
     """Describe a band. Its middle stands where a pair has its radius."""
     band = {"radius": (start + stop) / 2, "distance_to": landmark, "band_from": start, "band_to": stop}
     return _label_row("infiltration", center) | band

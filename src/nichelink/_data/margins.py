@@ -35,12 +35,11 @@ def has_labels(cohort: Cohort, labels: Labels) -> Array:
 
 def find_margins(cohort: Cohort, labels: Labels, params: CompartmentsParams) -> Margins:
     """Draw the margin in each image. One without any label gets no compartments."""
-    image, images = cohort.images
     of_tumor = share_of(labels, params.tumor)
     inside, distance = margin_distances(
-        cohort.coordinates, image, len(images), of_tumor, params.radius, params.min_share
+        cohort.coordinates, cohort.rows_by_image, of_tumor, params.radius, params.min_share
     )
     codes = np.where(inside, np.int8(0), np.int8(2))
     codes[np.abs(distance) <= params.width] = 1
-    codes[~has_labels(cohort, labels)[image]] = -1
+    codes[~has_labels(cohort, labels)[cohort.images.codes]] = -1
     return Margins(Factor(codes, COMPARTMENTS), distance)

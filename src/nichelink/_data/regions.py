@@ -128,8 +128,11 @@ def _strays(inside: Array, part: Array, n_parts: int) -> Array | None:
     if inside.all():
         return None
     has_tissue = np.zeros(n_parts + 1, bool)
-    has_tissue[part[inside]] = True
-    return ~inside & has_tissue[part]
+    has_tissue[part[run_starts(part, inside) & inside]] = True
+    outside = np.flatnonzero(~inside)
+    is_stray = np.zeros(len(inside), bool)
+    is_stray[outside] = has_tissue[part[outside]]
+    return is_stray
 
 
 def _common(shapes: Array, others: Array) -> Array:
@@ -165,7 +168,7 @@ def _divided(cohort: Cohort, outlines: Outlines, part: Array, image: Array) -> A
 def areas_of_cells(cohort: Cohort, regions: Regions, *, by_place: bool) -> Array:
     """Share each window's µm² among its cells: evenly, or `by_place`, to the nearest. Strays get none."""
     if regions.shapes is None:
-        return tissue_areas(cohort.coordinates, cohort.images.codes, len(cohort.images.names))
+        return tissue_areas(cohort.coordinates, cohort.rows_by_image)
     part = regions.part if regions.is_stray is None else np.where(regions.is_stray, -1, regions.part)
     shapes, cells = regions.shapes, group_rows(part, len(regions.region))
     areas = np.append(shapely.area(shapes) / np.diff(cells.offsets), 0)[part]
@@ -205,31 +208,50 @@ def make_tiles(cohort: Cohort, size: float, min_cells: int, outlines: Outlines) 
     return Regions(tiles, codes, np.arange(len(table)), _boxes(cohort, shapes, codes), shapes), table
 
 
-def _equal(left: Any, right: Any) -> bool:
-    """Compare two columns, in which missing values are alike."""
-    return pd.Series(left, copy=False).equals(pd.Series(right, copy=False))
+def _stored_values(values: pd.Series) -> Any:
+    """Return a column as it is stored, which for most is a NumPy array."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return values.array.codes
+    return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+
+
+def _is_constant(values: Any, first: Array, region: Array, is_start: Array) -> bool:
+    """Tell whether each row has the value of its region's `first`, counting missing values as alike.
+
+    `is_start` marks the rows whose region is not that of the row before.
+    """
+
+    def agree(rows: Array) -> bool:
+        rows = rows[region[rows] >= 0]
+        own, model = values[rows], values[first[region[rows]]]
+        if is_plain:
+            return bool(((own == model) | ((own != own) & (model != model))).all())
+        return pd.Series(own, copy=False).equals(pd.Series(model, copy=False))
+
+    is_plain = isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.itemsize <= 8
+    # Most columns describe cells, which a glance at a few of them shows.
+    if not agree(np.arange(0, len(region), max(1, len(region) // _ROWS_IN_A_GLANCE))):
+        return False
+    if not is_plain:
+        return agree(np.arange(len(region)))
+    # A row that repeats the one before it, bit for bit, needs no look.
+    return agree(np.flatnonzero(is_start | run_starts(values.view(f"u{values.itemsize}"))))
 
 
 def describe_regions(cohort: Cohort, cells: Factor, keys: Sequence[str] | None = None) -> pd.DataFrame:
     """Return a row per region, with its number of cells and each ``obs`` column that is the same for all of them."""
     first = first_rows(cells.codes, len(cells.names))
-    rows = slice(None) if cells.codes.min(initial=0) >= 0 else cells.codes >= 0
-    region = cells.codes[rows]
+    is_start = run_starts(cells.codes)
+    known = (cohort.design.patient_key, cohort.design.library_key if cells is cohort.images else None)
     columns = {}
     for key in cohort.adata.obs.columns if keys is None else dict.fromkeys([*cohort.design.columns(), *keys]):
         values = plain_column(cohort.adata, key)
-        if key in (cohort.design.patient_key, cohort.design.library_key if cells is cohort.images else None):
-            columns[key] = values.array[first]
-            continue
-        # Most columns describe cells, which a glance at a few of them shows.
-        codes = values.array.codes if isinstance(values.dtype, pd.CategoricalDtype) else values.array
-        own, model = codes[rows], codes[first]
-        for step in (max(1, len(region) // _ROWS_IN_A_GLANCE), 1):
-            if not _equal(own[::step], model[region[::step]]):
-                break
-        else:
+        if key in known or _is_constant(_stored_values(values), first, cells.codes, is_start):
             columns[key] = values.array[first]
     for key in keys_with_fits(cohort.adata):
         columns[key + FIT_SUFFIX] = fits_of_rows(cohort.adata, key, first)
-    columns["n_cells"] = np.bincount(region, minlength=len(first))
+    starts = np.flatnonzero(is_start)
+    run_lengths = np.diff(starts, append=len(is_start))
+    sizes = np.bincount(cells.codes[starts].astype(np.int64) + 1, run_lengths, len(first) + 1)
+    columns["n_cells"] = sizes[1:].astype(np.int64)
     return pd.DataFrame(columns, index=pd.Index(cells.names, dtype=object))

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +15,7 @@ from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.discs import EDGE_FACTOR
 from nichelink._data.factors import Factor, Labels, factor, split_names
-from nichelink._data.feature_names import describe_expression, describe_family
+from nichelink._data.feature_names import as_var, describe_expression, describe_family
 from nichelink._data.labeling import Labeling
 from nichelink._data.niches import FittedRcns
 from nichelink._data.outlines import Window
@@ -21,7 +23,6 @@ from nichelink._data.parents import REST, Parents, ParentsArgument
 from nichelink._data.precision import BACKGROUND, EXPECTED, N_CELLS
 from nichelink._data.regions import Regions
 from nichelink._data.spacing import Spacing
-from nichelink._results.frames import as_categorical
 from nichelink._slides.expression import Expression, has_expression, plan_expression
 from nichelink._slides.infiltration import Infiltration, plan_infiltration
 from nichelink._slides.landmarks import find_landmarks
@@ -34,10 +35,10 @@ from nichelink._spatial.families import CLUSTER_SCORE_RADII, FAMILIES
 from nichelink._spatial.sums import RegionSums
 from nichelink._utils.checks import as_list, require_key, require_room
 from nichelink._utils.groups import indicator
-from nichelink._utils.names import unique_names
 from nichelink._utils.types import Array
 
 _BYTES_PER_NAME = 400
+_MISSING = np.full((1, 1, 1, 1), np.nan)
 _DEFAULT_FAMILIES = ("proportion", "rcn", "near", "mixing", "contact", "structures")
 _TALLIES = ("count", "proportion", "subpopulation", "rcn")
 """The families that count stray cells too."""
@@ -118,9 +119,7 @@ class FeaturePlan:
     def describe(self) -> pd.DataFrame:
         """Return ``var``, once it is clear that there is room for it."""
         most = 0 if self.expression is None else len(self.expression.markers) * len(self.names["cluster"])
-        for name, radii in self.radii.items():
-            n_labels = len(self.names[FAMILIES[name].labels])
-            most += len(radii) * (n_labels if FAMILIES[name].axes == "label" else n_labels**2)
+        most += sum(prod(self._shape(name)) for name in self.radii)
         require_room(_BYTES_PER_NAME * most, "The feature table", "Use fewer labels, radii, markers or families")
         families = [
             describe_family(name, self.names[FAMILIES[name].labels], radii) for name, radii in self.radii.items()
@@ -128,11 +127,7 @@ class FeaturePlan:
         if self.expression is not None:
             families.append(describe_expression(self.names["cluster"], self.expression.markers, self.expression.scale))
         families += [plan.describe() for plan in (self.structures, self.infiltration) if plan is not None]
-        var = pd.concat(families, ignore_index=True)
-        names = pd.Index(var.pop("name").to_numpy(object), dtype=object)
-        var.index = names if names.is_unique else pd.Index(unique_names(names), dtype=object)
-        text = var.filter(["family", "center", "neighbor", "marker", "distance_to"])
-        return var.assign(**{key: as_categorical(text[key]) for key in text})
+        return as_var(families)
 
     def labels(self, cohort: Cohort) -> Labels:
         """Return a piece's labels, split by any compartments."""
@@ -170,21 +165,23 @@ class FeaturePlan:
             radii = np.unique(np.concatenate([self.radii[name] for name in dealt]))
             at_own_radii = Chance(replace(sums.in_tissue, radii=radii, correction="none"), dealing)
 
-        blocks = [[np.empty((len(sums.n), 0))] * (1 + len(self.layers))]
-        for name in self.radii:
+        widths = [prod(self._shape(name)) for name in self.radii]
+        dtypes = [np.float64] + [np.float32] * len(self.layers)
+        tables = [np.empty((sums.n_regions, sum(widths)), dtype) for dtype in dtypes]
+        for name, (start, stop) in zip(self.radii, pairwise(accumulate(widths, initial=0)), strict=True):
             family, source = FAMILIES[name], at_own_radii if name in dealt else region
             if name in _TALLIES:
                 source = with_strays
             assert family.compute is not None and family.weigh is not None
             arrays = [family.compute(source), family.weigh(source)]
             if "near" in self.radii:
-                arrays += [source.near.expected, source.near.background] if name == "near" else [np.array(np.nan)] * 2
+                arrays += [source.near.expected, source.near.background] if name == "near" else [_MISSING] * 2
             if self._with_edges:
-                has_edges = name in self._with_edges
-                arrays.append(edge_factors(name, source, self.radii[name]) if has_edges else np.array(np.nan))
-            blocks.append([self._flattened(name, each, source.sums.radii) for each in np.broadcast_arrays(*arrays)])
-        values, *layers = zip(*blocks, strict=True)
-        return [np.hstack(values), *(np.hstack(layer, dtype=np.float32) for layer in layers)]
+                arrays.append(edge_factors(name, source, self.radii[name]) if name in self._with_edges else _MISSING)
+            for table, values in zip(tables, arrays, strict=True):
+                columns = table[:, start:stop].reshape(len(table), *self._shape(name))
+                columns[...] = self._own_features(name, values, source.sums.radii)
+        return tables
 
     def more_columns(self, cohort: Cohort, members: sparse.csr_array, regions: Regions) -> list[Array]:
         """Return what `compute` does, for the families that don't follow from the sums."""
@@ -198,16 +195,22 @@ class FeaturePlan:
         values, n_cells = blocks[0] if len(blocks) == 1 else map(np.hstack, zip(*blocks, strict=True))
         return [values, n_cells, *[np.broadcast_to(np.nan, values.shape)] * (len(self.layers) - 1)]
 
-    def _flattened(self, name: str, values: Array, measured: Array) -> Array:
-        """Keep a family's own features of regions × centres × neighbours × radii, in the order of ``var``."""
+    def _shape(self, name: str) -> tuple[int, int, int]:
+        """Return the centres, neighbours and radii of a family's features, which ``var`` lists in that order."""
         family = FAMILIES[name]
         n_labels = len(self.names[family.labels])
+        n_neighbors = 1 if family.axes == "label" else max(n_labels - (not family.has_self_pairs), 0)
+        return n_labels, n_neighbors, len(self.radii[name]) if family.axes == "pair and radius" else 1
+
+    def _own_features(self, name: str, values: Array, measured: Array) -> Array:
+        """Keep a family's own features of what broadcasts to regions × centres × neighbours × radii."""
+        n_labels, n_neighbors, n_radii = self._shape(name)
         values = values[:, :n_labels, :n_labels]
-        if family.axes == "pair and radius" and len(measured) > len(self.radii[name]):
+        if values.shape[-1] > n_radii:
             values = values[..., np.searchsorted(measured, self.radii[name])]
-        if not family.has_self_pairs:
-            values = values[:, ~np.eye(n_labels, dtype=bool)]
-        return values.reshape(len(values), -1)
+        if not FAMILIES[name].has_self_pairs and values.shape[2] > 1:
+            values = values[:, ~np.eye(n_labels, dtype=bool)].reshape(len(values), n_labels, n_neighbors, -1)
+        return values
 
 
 def plan_features(

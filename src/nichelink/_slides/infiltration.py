@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Factor
-from nichelink._data.feature_names import describe_infiltration
+from nichelink._data.feature_names import Columns, describe_infiltration
 from nichelink._data.labeling import Labeling
 from nichelink._data.outlines import Window, outlines_of
 from nichelink._slides.landmarks import Landmark, choose_landmark
@@ -49,7 +48,7 @@ class Infiltration:
     labeling: Labeling
     window: Window
 
-    def describe(self) -> pd.DataFrame:
+    def describe(self) -> Columns:
         """List the features, by label and then by band."""
         return describe_infiltration(self.labeling.names, self.landmark.name, self.edges)
 

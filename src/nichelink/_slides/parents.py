@@ -57,7 +57,7 @@ def _contacts(cohort: Cohort, labeling: Labeling, radius: float, connectivity_ke
     n_bytes = 8 * len(images) * (len(labeling.names) + 1) ** 2
     require_room(n_bytes, "The contacts between labels", "Use fewer labels, or name the `parents`")
     members = with_unlabelled(labeling.of(cohort).members, np.zeros(len(image), np.int32), 1)
-    regions = find_regions(cohort, None, placed=connectivity_key is None)
+    regions = find_regions(cohort, None, placed=False)
     sums = region_sums(cohort, members, regions, np.array([radius]), connectivity_key)
-    pairs = np.concatenate(sums.map(lambda batch: batch.contacts, "Finding parents"))
+    [pairs] = sums.map(lambda batch: [batch.contacts], "Finding parents")
     return (pairs + pairs.swapaxes(1, 2)) / 2

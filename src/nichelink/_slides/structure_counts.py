@@ -8,7 +8,7 @@ import pandas as pd
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
 from nichelink._data.factors import factor
-from nichelink._data.feature_names import describe_structures
+from nichelink._data.feature_names import Columns, describe_structures
 from nichelink._data.regions import Regions, areas_of_cells
 from nichelink._data.structures import labelled_images
 from nichelink._results.reading import find, required, stored_record
@@ -29,7 +29,7 @@ class StructureCounts:
     subjects: dict[str, str]
     """What the features of each key are called."""
 
-    def describe(self) -> pd.DataFrame:
+    def describe(self) -> Columns:
         """List the features."""
         return describe_structures(list(self.subjects.values()))
 

@@ -42,7 +42,7 @@ class _Piece(NamedTuple):
     regions: pd.DataFrame
     centers: Array
     reach: float
-    values: list[list[Array]]
+    values: list[Array]
 
 
 @dataclass(frozen=True)
@@ -123,14 +123,11 @@ class Summary:
         sums = replace(sums, correction=self.correction, per_cell=per_cell)
         middles = (regions.windows[:, ::2] + regions.windows[:, 1::2]) / 2
         centers = group_means(middles, regions.region, len(described))
-        batches = [list(each) for each in sums.map(self.statistic, self.description)]
+        values = sums.map(self.statistic, self.description)
         if self.more_columns is not None:
-            more, start = self.more_columns(cohort, members, regions), 0
-            for batch in batches:
-                own = slice(start, start + len(batch[0]))
-                batch[:] = [np.hstack([old, new[own]], dtype=old.dtype) for old, new in zip(batch, more, strict=True)]
-                start = own.stop
-        return _Piece(described, centers, reach, batches)
+            for i, more in enumerate(self.more_columns(cohort, members, regions)):
+                values[i] = np.hstack([values[i], more], dtype=values[i].dtype)
+        return _Piece(described, centers, reach, values)
 
     def run(self, slides: Slides) -> tuple[AnnData, list[Array]]:
         """Return a table of the regions, and each of the statistic's arrays for all of them."""
@@ -142,18 +139,21 @@ class Summary:
         self._require_room(table.n_obs)
         if not np.isnan(centers := np.vstack([piece.centers for piece in pieces])).all():
             table.obsm["spatial"] = centers[order]
-        batches = [batch for piece in pieces for batch in piece.values]
-        del pieces
-        arrays = [np.empty((table.n_obs, *values.shape[1:]), values.dtype) for values in batches[0]]
-        # Batches are moved one at a time and let go, so the result is never held twice.
-        place, start = np.argsort(order), 0
-        batches.reverse()
-        while batches:
-            batch = batches.pop()
-            for array, values in zip(arrays, batch, strict=True):
-                array[place[start : start + len(values)]] = values
-            start += len(batch[0])
-        return table, arrays
+        by_piece = [piece.values for piece in pieces if piece.values]
+        return table, [_in_order([values.pop(0) for values in by_piece], order) for _ in range(len(by_piece[0]))]
+
+
+def _in_order(pieces: list[Array], order: Array) -> Array:
+    """Join the pieces' rows in some order. Each is let go once it has been moved, so the result is never held twice."""
+    if len(pieces) == 1 and (np.diff(order) > 0).all():
+        return pieces[0]
+    joined = np.empty((len(order), *pieces[0].shape[1:]), pieces[0].dtype)
+    place, stop = np.argsort(order), len(order)
+    while pieces:
+        values = pieces.pop()
+        joined[place[stop - len(values) : stop]] = values
+        stop -= len(values)
+    return joined
 
 
 def _is_unplaced(cohort: Cohort, connectivity_key: str | None) -> bool:
@@ -169,7 +169,8 @@ def region_sums(
     coordinates = np.empty((len(regions.part), 0)) if _is_unplaced(cohort, connectivity_key) else cohort.coordinates
     shapes = None if regions.shapes is None else np.where(fills_box(regions.shapes), np.array(None), regions.shapes)
     sums = RegionSums(coordinates, members, regions.part, regions.region, regions.windows, radii, graph=graph)
-    return replace(sums, shapes=shapes, is_stray=regions.is_stray)
+    grouped = cohort.rows_by_image if regions.part is cohort.images.codes else None
+    return replace(sums, shapes=shapes, is_stray=regions.is_stray, grouped=grouped)
 
 
 def with_features(table: AnnData, X: Array, var: pd.DataFrame, layers: dict[str, Array] | None = None) -> AnnData:

@@ -9,13 +9,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from nichelink._spatial.near_chance import background_excess, expected_with_neighbor
+from nichelink._spatial.near_chance import Kinds, background_excess, expected_with_neighbor, find_kinds
 from nichelink._spatial.parts import overlaps, with_unlabelled
 from nichelink._spatial.shares import are_shares, expected_share_with_neighbor, products
 from nichelink._spatial.sums import RegionSums
 from nichelink._stats import dealt_pairs, mantel
 from nichelink._utils.caching import cached_property
-from nichelink._utils.groups import group_rows, group_sums, indicator, ratio
+from nichelink._utils.groups import group_sums, indicator, ratio
 from nichelink._utils.types import Array
 
 Null = Literal["random_labels", "poisson"]
@@ -49,7 +49,7 @@ class Chance:
 
     @cached_property
     def _parent(self) -> Array:
-        return np.asarray(self.sums.per_cell.get("parent", np.zeros(len(self.sums.part), np.int32)))
+        return np.asarray(self.sums.per_cell.get("parent", np.zeros(len(self.sums.part), np.int32)), np.int32)
 
     @cached_property
     def _compartment(self) -> Array:
@@ -63,6 +63,8 @@ class Chance:
 
     @cached_property
     def _pool_of_cell(self) -> Array:
+        if not self.dealing.n_compartments:
+            return self._parent
         return (self._parent * (self.dealing.n_compartments + 1) + self._compartment).astype(np.int32)
 
     @cached_property
@@ -109,6 +111,10 @@ class Chance:
     def _around(self) -> Array:
         """Cells × radii × pools: each cell's neighbours."""
         return self._search[1] if self.sums.is_plain else self.sums.neighbors(self._pools)
+
+    @cached_property
+    def _kinds(self) -> Kinds:
+        return find_kinds(self.sums.cells, self._pool_of_cell, self._around)
 
     @cached_property
     def _search(self) -> tuple[Array, Array]:
@@ -225,17 +231,14 @@ class Chance:
         """The share of A cells that have a B within the radius."""
         sums, members, observed = self.sums, self._members_and_unlabelled, self._with_neighbor
         n_labels = sums.members.shape[1]
-        parts = group_rows(sums.part, sums.n_parts)
         if are_shares(members):
             shares = members.toarray()
-            expected = expected_share_with_neighbor(parts, self._pool_of_cell, self._around, shares)
+            expected = expected_share_with_neighbor(sums.cells, self._pool_of_cell, self._around, shares)
             # Shares divide a row, so no two labels hold the same part of it.
             both = self._by_pool(shares)[..., None] * np.eye(shares.shape[1])
         else:
             both = self._overlaps(members)
-            expected = expected_with_neighbor(
-                parts, self._pool_of_cell, self._around.astype(np.int32, copy=False), self._sizes, both
-            )
+            expected = expected_with_neighbor(self._kinds, self._sizes, both)
         background = background_excess(observed, expected, both)
         per_center = ratio(sums.enough, sums.n_center)
         return Near._make(
@@ -252,7 +255,12 @@ class Chance:
     def mixing(self) -> Array:
         """The share of each parent's cells with a neighbour of each parent, as regions × parents × parents × radii."""
         n_parents, n_radii = self.dealing.n_parents, len(self.sums.radii)
-        has_neighbor = self._around.reshape(len(self._around), n_radii, n_parents, -1).any(axis=3)
-        by_pool = self._by_pool(has_neighbor)
-        by_parent = by_pool.reshape(self.sums.n_parts, n_parents, -1, n_radii, n_parents).sum(axis=2)
-        return ratio(self.sums.pool(by_parent.swapaxes(2, 3)), self.parent_sizes)
+        kinds, pools_per_parent = self._kinds, self._n_pools // n_parents
+        n_places = self.sums.n_parts * n_radii
+        group = np.arange(n_places).repeat(np.diff(kinds.offsets)) * n_parents + kinds.pool // pools_per_parent
+        with_neighbor = [
+            np.bincount(group, kinds.n_cells * of_parent.any(axis=1), n_places * n_parents)
+            for of_parent in np.split(kinds.around, n_parents, axis=1)
+        ]
+        by_part = np.reshape(with_neighbor, (n_parents, -1, n_radii, n_parents)).transpose(1, 3, 0, 2)
+        return ratio(self.sums.pool(by_part), self.parent_sizes)

@@ -6,25 +6,25 @@ from nichelink._spatial.counts import count_indexed
 from nichelink._spatial.index import index_images, sort_labels, visit_images
 from nichelink._spatial.nearest import nearest_distances
 from nichelink._spatial.weighted import sum_indexed
-from nichelink._utils.groups import Groups, group_rows, indicator
+from nichelink._utils.groups import Groups, indicator
 from nichelink._utils.types import Array
 
 
 def margin_distances(
-    coordinates: Array, image: Array, n_images: int, tumor: Array, radius: float, min_share: float
+    coordinates: Array, images: Groups, tumor: Array, radius: float, min_share: float
 ) -> tuple[Array, Array]:
     """Return whether each cell is inside, and its distance to the nearest cell across the margin, negative inside.
 
     A cell is inside if tumour cells make up `min_share` of the cells within the radius, itself included. The margin is
     lined by the cells that have one from the other side within the radius. `tumor` is True and False, or shares.
     """
-    all_inside = np.empty(len(image), bool)
-    distance = np.empty(len(image))
+    all_inside = np.empty(len(coordinates), bool)
+    distance = np.empty(len(coordinates))
 
-    def measure(images: Groups) -> None:
-        rows = images.rows
+    def measure(batch: Groups) -> None:
+        rows = batch.rows
         n_cells = len(rows)
-        renumbered = Groups(np.arange(n_cells), images.offsets)
+        renumbered = Groups(np.arange(n_cells), batch.offsets)
         index = index_images(coordinates.take(rows, axis=0), renumbered)
 
         def count_neighbors_by(flag: Array) -> Array:
@@ -52,5 +52,5 @@ def margin_distances(
         all_inside[rows] = inside
         distance[rows] = np.where(inside, -to_outside, to_inside)
 
-    visit_images(measure, group_rows(image, n_images), "Finding margins")
+    visit_images(measure, images, "Finding margins")
     return all_inside, distance

@@ -4,6 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
 
 from nichelink._spatial.intrinsics import _broadcast, _pointer
@@ -11,8 +12,10 @@ from nichelink._spatial.lanes import BLOCK
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), BLOCK)
 _COUNTS = ir.VectorType(ir.IntType(32), BLOCK)
+_TOTALS = ir.VectorType(ir.IntType(64), BLOCK)
 _FLAGS = ir.VectorType(ir.IntType(1), BLOCK)
 _MASK = ir.IntType(BLOCK)
+_COUNT_BITS = f"llvm.ctpop.v{BLOCK}i32"
 
 
 @intrinsic
@@ -54,10 +57,16 @@ def add_to_lanes(typing: Any, counts: Any, at: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def count_lanes(typing: Any, mask: Any) -> Any:
-    """Return the number of lanes in a mask."""
+def add_overlaps(typing: Any, counts: Any, at: Any, masks: Any, first: Any, mask: Any) -> Any:
+    """Add to the int64 ``counts.flat[at + i]`` how many lanes the uint32 ``masks[first + i]`` shares with a mask."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.ctpop(args[0])
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        count_values, first_count, mask_values, first_mask, lanes = args
+        mask_pointer = _pointer(context, builder, masks, mask_values, first_mask)
+        others = builder.load(builder.bitcast(mask_pointer, _COUNTS.as_pointer()), align=4)
+        count_bits = get_or_insert_function(builder.module, ir.FunctionType(_COUNTS, [_COUNTS]), _COUNT_BITS)
+        shared = builder.call(count_bits, [builder.and_(others, _broadcast(builder, lanes))])
+        pointer = builder.bitcast(_pointer(context, builder, counts, count_values, first_count), _TOTALS.as_pointer())
+        builder.store(builder.add(builder.load(pointer, align=8), builder.zext(shared, _TOTALS)), pointer, align=8)
 
-    return types.int32(types.uint32), emit
+    return types.void(counts, types.uint64, masks, types.uint64, types.uint32), emit

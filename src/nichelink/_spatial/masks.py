@@ -32,15 +32,15 @@ def add_to_lanes(counts: Array, at: Any, mask: Any) -> None:
 
 
 @kernel(allocates=False)
-def count_lanes(mask: Any) -> int:
-    """Return the number of lanes in a mask."""
-    count, rest = 0, uint64(mask)
-    while rest:
-        rest &= rest - uint64(1)  # This clears the lowest bit.
-        count += 1
-    return count
+def add_overlaps(counts: Array, at: Any, masks: Array, first: Any, mask: Any) -> None:
+    """Add to ``counts.flat[at + i]`` how many lanes ``masks[first + i]`` shares with a mask, `BLOCK` times."""
+    for i in range(BLOCK):
+        shared = uint64(masks[first + i]) & uint64(mask)
+        while shared:
+            shared &= shared - uint64(1)  # This clears the lowest bit.
+            counts.flat[at + i] += 1
 
 
 if not PLAIN:
     with suppress(ImportError, AttributeError):  # Any release of numba may move what they are built on.
-        from nichelink._spatial.mask_intrinsics import add_to_lanes, count_lanes, lanes_within  # noqa: F401
+        from nichelink._spatial.mask_intrinsics import add_overlaps, add_to_lanes, lanes_within  # noqa: F401

@@ -3,23 +3,22 @@
 A part is the cells that a region has in one image. Pairs are found within parts, and their sums add up to regions.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
+from numpy import uint64
 from scipy import sparse
 
 from nichelink._spatial.edges import Correction
 from nichelink._spatial.graphs import edges_within, subgraph
 from nichelink._spatial.shares import are_shares, products, unlabelled_part
 from nichelink._utils.caching import cached_property
-from nichelink._utils.groups import group_rows, group_sums, indicator
+from nichelink._utils.groups import Groups, group_rows, group_sums, indicator
 from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run, tapered_chunks
 from nichelink._utils.types import Array
-
-Result = TypeVar("Result")
 
 _CELLS_PER_BATCH = 50_000
 _BINS_PER_BATCH = 300_000
@@ -41,17 +40,29 @@ def overlaps(part: Array, n_parts: int, members: sparse.csr_array) -> Array:
     if are_shares(members):
         shares = members.toarray()
         return products(part, n_parts, shares, shares)
-    return _overlaps(part, n_parts, members.indptr, members.indices, members.shape[1])
-
-
-@kernel()
-def _overlaps(part: Array, n_parts: int, offsets: Array, labels: Array, n_labels: int) -> Array:
-    both = np.zeros((n_parts, n_labels, n_labels))
-    for cell in range(len(part)):
-        for a in range(offsets[cell], offsets[cell + 1]):
-            for b in range(offsets[cell], offsets[cell + 1]):
-                both[part[cell], labels[a], labels[b]] += 1
+    both = np.zeros((n_parts, members.shape[1], members.shape[1]))
+    _add_overlaps(part, members.indptr, members.indices, both)
     return both
+
+
+@kernel(allocates=False)
+def _add_overlaps(part: Array, offsets: Array, labels: Array, both: Array) -> None:
+    for cell in range(len(part)):
+        entries = range(uint64(offsets[cell]), uint64(offsets[cell + 1]))
+        for a in entries:
+            for b in entries:
+                both[uint64(part[cell]), uint64(labels[a]), uint64(labels[b])] += 1
+
+
+def _take_rows(values: Any, rows: Array | slice) -> Any:
+    """Return some rows of an array or a sparse matrix. A run of them is not copied."""
+    if not sparse.issparse(values):
+        return values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
+    if not isinstance(rows, slice):
+        return values[rows]
+    offsets = values.indptr[rows.start : rows.stop + 1]
+    stored, shape = slice(offsets[0], offsets[-1]), (len(offsets) - 1, values.shape[1])
+    return sparse.csr_array((values.data[stored], values.indices[stored], offsets - offsets[0]), shape)
 
 
 @dataclass(frozen=True)
@@ -77,6 +88,8 @@ class Parts:
     """The shapely geometry of each part's window, or None where that is its box."""
     is_stray: Array | None = None
     """The cells that lie apart from the tissue, if any do."""
+    grouped: Groups | None = None
+    """The rows of each part, if they are known already."""
 
     @property
     def in_tissue(self) -> Self:
@@ -90,18 +103,19 @@ class Parts:
             return None
         rows = np.flatnonzero(~self.is_stray)
         graph = None if self.graph is None else self.graph[rows][:, rows]
-        return replace(self._of_rows(rows), graph=graph, is_stray=None)
+        return self._of_rows(rows, part=self.part[rows], grouped=None, graph=graph, is_stray=None)
 
-    def _of_rows(self, rows: Array) -> Self:
-        """Keep some cells. The caller sees to the graph."""
-        return replace(
-            self,
-            coordinates=self.coordinates.take(rows, axis=0),
-            members=self.members[rows],
-            part=self.part[rows],
-            per_cell={name: values[rows] for name, values in self.per_cell.items()},
-            is_stray=None if self.is_stray is None else self.is_stray[rows],
-        )
+    def _of_rows(self, rows: Array, **others: Any) -> Self:
+        """Keep some cells. The caller sees to their parts and to the graph."""
+        is_one_run = len(rows) and (np.diff(rows) == 1).all()
+        kept = slice(rows[0], rows[-1] + 1) if is_one_run else rows
+        own = {
+            "coordinates": _take_rows(self.coordinates, kept),
+            "members": _take_rows(self.members, kept),
+            "per_cell": {name: _take_rows(values, kept) for name, values in self.per_cell.items()},
+            "is_stray": None if self.is_stray is None else self.is_stray[kept],
+        }
+        return replace(self, **own | others)
 
     @property
     def n_parts(self) -> int:
@@ -109,17 +123,26 @@ class Parts:
         return len(self.region)
 
     @property
-    def _n_regions(self) -> int:
-        return self.region[-1] + 1
+    def n_regions(self) -> int:
+        """The number of regions."""
+        return int(self.region[-1]) + 1
 
     @property
     def _n_labels(self) -> int:
         return self.members.shape[1]
 
-    def map(self, statistic: Callable[[Self], Result], description: str) -> list[Result]:
-        """Apply a statistic to a few regions at a time, which bounds the memory and fills the cores."""
-        cells = group_rows(self.part, self.n_parts)
-        first_part = np.searchsorted(self.region, np.arange(self._n_regions + 1))
+    @cached_property
+    def cells(self) -> Groups:
+        """The rows of each part."""
+        return group_rows(self.part, self.n_parts) if self.grouped is None else self.grouped
+
+    def map(self, statistic: Callable[[Self], Sequence[Array]], description: str) -> list[Array]:
+        """Apply a statistic to a few regions at a time, which bounds the memory and fills the cores.
+
+        It returns arrays with the regions on axis 0, and each is joined for all regions.
+        """
+        cells = self.cells
+        first_part = np.searchsorted(self.region, np.arange(self.n_regions + 1))
         # A batch is filled by its cells and by its parts' bins of pairs, so the bins are priced in cells.
         bins_per_part = (self._n_labels + 2) ** 2 * len(self.radii)
         cost_per_part = bins_per_part * _CELLS_PER_BATCH // _BINS_PER_BATCH
@@ -130,26 +153,33 @@ class Parts:
             place = np.zeros(len(self.part), np.int64)
             place[cells.rows] = np.arange(len(cells.rows))
 
-        def apply(regions: slice) -> Result:
-            first, last = first_part[regions.start], first_part[regions.stop]
-            rows = cells.rows[cells.offsets[first] : cells.offsets[last]]
-            batch = replace(
-                self._of_rows(rows),
-                part=(self.part[rows] - first).astype(np.int32),
-                region=self.region[first:last] - regions.start,
-                windows=self.windows[first:last],
-                shapes=None if self.shapes is None else self.shapes[first:last],
+        joined: dict[int, Array] = {}
+
+        def apply(regions: slice) -> None:
+            parts = slice(first_part[regions.start], first_part[regions.stop])
+            rows, offsets = cells.cut(parts)
+            batch = self._of_rows(
+                rows,
+                part=np.arange(len(offsets) - 1, dtype=np.int32).repeat(np.diff(offsets)),
+                grouped=Groups(np.arange(len(rows)), offsets),
+                region=self.region[parts] - regions.start,
+                windows=self.windows[parts],
+                shapes=None if self.shapes is None else self.shapes[parts],
                 graph=None if self.graph is None else subgraph(graph, rows, place),
             )
-            return statistic(batch)
+            for i, values in enumerate(statistic(batch)):
+                if i not in joined:  # Of threads that race here, all take the first one's array.
+                    joined.setdefault(i, np.empty((self.n_regions, *values.shape[1:]), values.dtype))
+                joined[i][regions] = values
 
-        return run(apply, tapered_chunks(running_cost, _CELLS_PER_BATCH), description)
+        run(apply, tapered_chunks(running_cost, _CELLS_PER_BATCH), description)
+        return [joined[i] for i in range(len(joined))]
 
     def pool(self, by_part: Array) -> Array:
         """Add up each region's parts."""
-        if self.n_parts == self._n_regions:
+        if self.n_parts == self.n_regions:
             return by_part
-        first_part = np.searchsorted(self.region, np.arange(self._n_regions))
+        first_part = np.searchsorted(self.region, np.arange(self.n_regions))
         return np.add.reduceat(by_part, first_part)
 
     def total(self, values: Array) -> Array:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from nichelink._spatial.counts import count_indexed, count_neighbors
 from nichelink._spatial.edges import Edges, gaps_to_edge, prepare_edges
-from nichelink._spatial.index import Entries, Index, build_index, sort_labels
+from nichelink._spatial.index import Entries, Index, index_images, sort_labels
 from nichelink._spatial.near import count_contacts, search_near
 from nichelink._spatial.nearest import nearest_distances
 from nichelink._spatial.pairs import PairSums, sum_pairs
@@ -21,7 +21,7 @@ from nichelink._spatial.shares import (
 )
 from nichelink._spatial.windows import sides
 from nichelink._utils.caching import cached_property
-from nichelink._utils.groups import group_rows, one_group, ratio
+from nichelink._utils.groups import Groups, one_group, ratio
 from nichelink._utils.types import Array
 
 MIN_CELLS = 2
@@ -31,10 +31,10 @@ _TISSUE_RADIUS = 40.0
 """In µm."""
 
 
-def tissue_areas(coordinates: Array, image: Array, n_images: int) -> Array:
+def tissue_areas(coordinates: Array, images: Groups) -> Array:
     """Return the µm² of tissue that each cell stands for: a disc around it, shared among the cells in that disc."""
-    all_cells = one_group(len(image))
-    n_neighbors = count_neighbors(coordinates, group_rows(image, n_images), all_cells, np.array([_TISSUE_RADIUS]))
+    all_cells = one_group(len(coordinates))
+    n_neighbors = count_neighbors(coordinates, images, all_cells, np.array([_TISSUE_RADIUS]))
     disc_area = np.pi * _TISSUE_RADIUS**2
     return disc_area / (n_neighbors.ravel() + 1)
 
@@ -45,8 +45,7 @@ class RegionSums(Parts):
 
     @cached_property
     def _n(self) -> Array:
-        n_cells = np.bincount(self.part, minlength=self.n_parts)
-        return n_cells.astype(np.float64)[:, None, None, None]
+        return np.diff(self.cells.offsets).astype(np.float64)[:, None, None, None]
 
     @cached_property
     def _n_both(self) -> Array:
@@ -72,7 +71,7 @@ class RegionSums(Parts):
     @cached_property
     def index(self) -> Index:
         """The cells in search order."""
-        return build_index(self.coordinates, self.part, self.n_parts)
+        return index_images(self.coordinates, self.cells)
 
     @cached_property
     def _entries(self) -> Entries:
@@ -205,7 +204,7 @@ class RegionSums(Parts):
 
         weighted = self._pairs.weighted
         k_null = ratio(self._pairs.all_weighted, all_possible * per_area)
-        if self.n_parts == self._n_regions:
+        if self.n_parts == self.n_regions:
             k = weighted * ratio(self.enough, possible) * ratio(1.0, per_area)
             return k, k_null
 

@@ -5,6 +5,8 @@ References
 Newman (2006), Modularity and community structure in networks, PNAS 103:8577.
 """
 
+from typing import Any
+
 import numpy as np
 
 from nichelink._utils.groups import ratio
@@ -50,9 +52,12 @@ def _split_off(contacts: Array, needed: float) -> Array | None:
     seen = contacts.sum(axis=0)
     excess = seen - by_chance
     sizes = np.maximum(per_label.sum(axis=0), 1)
+    most_gained = -2 * np.minimum(excess, 0).sum(axis=1)
     # The last to be joined are furthest apart. But they may be a rare label and all the others.
     for sides in reversed(_joins(seen, by_chance)):
         group = min(sides, key=lambda side: (side.sum(), -sizes[side].sum()))
+        if most_gained[group].sum() < needed:
+            continue
         leaving = group & _leans_strongly(excess[:, group].sum(axis=1), sizes)
         if -2 * excess[np.ix_(leaving, ~leaving)].sum() > needed:
             return leaving
@@ -66,17 +71,26 @@ def _joins(seen: Array, by_chance: Array) -> list[tuple[Array, Array]]:
     """
     seen, by_chance = seen.copy(), by_chance.copy()
     groups = list(np.eye(len(seen), dtype=bool))
-    is_pair = np.triu(np.ones(seen.shape, bool), 1)
+    is_left = np.ones(len(seen), bool)
+
+    def closeness_at(place: Any) -> Array:
+        return (seen[place] + _PSEUDO_CONTACTS) / (by_chance[place] + _PSEUDO_CONTACTS)
+
+    # Each pair stands once, above the diagonal.
+    closeness = np.where(np.tri(len(seen), dtype=bool), -np.inf, closeness_at(...))
     joins = []
     for _ in range(len(seen) - 1):
-        closeness = np.where(is_pair, (seen + _PSEUDO_CONTACTS) / (by_chance + _PSEUDO_CONTACTS), -np.inf)
-        kept, joined = np.unravel_index(closeness.argmax(), closeness.shape)
+        kept, joined = divmod(int(closeness.argmax()), len(seen))
         joins.append((groups[kept], groups[joined]))
         groups[kept] = groups[kept] | groups[joined]
         for sums in (seen, by_chance):
             sums[kept] += sums[joined]
             sums[:, kept] += sums[:, joined]
-        is_pair[joined] = is_pair[:, joined] = False
+        is_left[joined] = False
+        closeness[joined] = closeness[:, joined] = -np.inf
+        before, after = slice(kept), slice(kept + 1, None)
+        np.copyto(closeness[kept, after], closeness_at((kept, after)), where=is_left[after])
+        np.copyto(closeness[before, kept], closeness_at((before, kept)), where=is_left[before])
     return joins
 
 
