@@ -3,10 +3,17 @@ import pandas as pd
 import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 
 from nichelink._results.shapes import StoredShapes
 from nichelink._spatial.geometry import as_array, mended, merged
-from nichelink._spatial.polygons import contains, signed_distances
+from nichelink._spatial.polygons import Boundaries, contains, distances_by_image
+from nichelink._spatial.targets import Targets
+from nichelink._utils.groups import group_rows
+
+
+def signed_distances(points, shape):
+    return Boundaries(as_array([shape])).distances_to(0, points)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
@@ -23,6 +30,37 @@ def test_inside_and_distance_equal_shapelys(seed, n_corners, on_a_grid):
     distances = shapely.distance(shapely.points(points), shape.boundary)
     np.testing.assert_array_equal(contains(points, shape), inside)
     np.testing.assert_allclose(signed_distances(points, shape), np.where(inside, -distances, distances), atol=1e-9)
+
+
+@settings(max_examples=15, deadline=None, derandomize=True)
+@given(st.integers(0, 2**32))
+def test_each_image_meets_only_its_own_shapes(seed):
+    rng = np.random.default_rng(seed)
+    points, image = rng.uniform(0, 20, (900, 2)), rng.choice(5, 900, p=[0.6, 0.1, 0.1, 0.1, 0.1])
+    shapes = as_array(shapely.Point(rng.uniform(0, 20, 2)).buffer(6, n) for n in rng.integers(1, 30, 10))
+    shapes[rng.choice(10, 3)] = None
+    places = np.arange(10).reshape(5, 2)
+    own = shapes[places[image]]
+    expected = shapely.distance(shapely.points(points)[:, None], shapely.boundary(own))
+    expected[shapely.intersects_xy(own, points[:, :1], points[:, 1:])] *= -1
+    found = distances_by_image(points, group_rows(image, 5), Boundaries(shapes), places)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(0, 2**32), st.integers(1, 600), st.sampled_from([0, 3]), st.floats(0, 1))
+def test_the_nearest_cell_to_any_point_equals_brute_force(seed, n_cells, decimals, share):
+    rng = np.random.default_rng(seed)
+    xy, points = (5 * rng.standard_t(2, (n, 2)).round(decimals) for n in (n_cells, 200))
+    points, limits = points[points[:, 0].argsort()], rng.uniform(0, 9, 200)
+    cells, distances = Targets.of(xy), cdist(points, xy)
+    gap, nearest = cells.nearest(points)
+    np.testing.assert_allclose(gap, distances.min(axis=1))
+    np.testing.assert_allclose(gap, distances[np.arange(200), cells.row[nearest]])
+
+    is_kept = rng.random(n_cells) < share
+    expected = np.minimum(distances[:, is_kept].min(axis=1, initial=np.inf), limits)
+    np.testing.assert_allclose(cells.only(is_kept[cells.row]).nearest(points, limits)[0], expected)
 
 
 def test_a_shared_edge_is_no_edge_even_after_rounding():

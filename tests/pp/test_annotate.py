@@ -73,6 +73,17 @@ def test_classes_and_distances_equal_shapelys(seed, n):
     assert list(cells.obs["annotation"]) == list(np.where(areas.min(0) < np.inf, classes[areas.argmin(0)], "outside"))
 
 
+def test_each_image_has_its_own_bare_shape_and_pixel_size():
+    cells = table(["a", "b", "c", "d"])
+    shapes = {"d": shapely.Point(900, 800).buffer(500), "c": shapely.Point(1, 1), "b": None, "a": TUMOR}
+    with pytest.warns(UserWarning, match="2 images have no polygons"):
+        nl.pp.annotate(cells, shapes, microns_per_pixel={"a": 1, "d": 0.5})
+    assert_tumor(cells[:300], "unclassified")
+    found, halved = cells.obsm["annotation_distance"]["unclassified"], shapely.Point(450, 400).buffer(250)
+    assert found[300:900].isna().all()
+    np.testing.assert_allclose(found[900:], signed(halved, cells.obsm["spatial"][900:]), atol=1e-8)
+
+
 def test_the_innermost_wins_and_rois_need_no_cells():
     rois = table(n=4)
     rois.obsm["spatial"] = np.array([[500.0, 500], [420, 500], [200, 500], [990, 500]])

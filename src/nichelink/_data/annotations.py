@@ -8,14 +8,11 @@ import pandas as pd
 from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Factor
 from nichelink._results.frames import frame
-from nichelink._spatial.geometry import merged
-from nichelink._spatial.polygons import distances_to_each
+from nichelink._spatial.geometry import merged_by
+from nichelink._spatial.polygons import Boundaries, distances_by_image
 from nichelink._utils.groups import group_rows
 from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
-
-_FEWEST_IMAGES_FOR_THREADS = 8
-"""With fewer, the threads share each image's cells instead."""
 
 
 class Annotated(NamedTuple):
@@ -33,39 +30,32 @@ class Annotated(NamedTuple):
 def annotate_cells(cohort: Cohort, shapes: pd.DataFrame, classes: list[str]) -> Annotated:
     """Measure each cell against its image's shapes. An image with none gets no class."""
     image, names = cohort.images
-    rows_of = cohort.rows_by_image
-    coordinates = cohort.coordinates
-    codes = np.full(len(image), -1, np.int32)
-    distances = np.full((len(image), len(classes)), np.nan)
+    coordinates, n_classes = cohort.coordinates, len(classes)
     geometry, class_of = shapes["geometry"].to_numpy(), pd.Index(classes).get_indexer(shapes["class"])
-    shapes_of = group_rows(pd.Index(names).get_indexer(shapes["image"]), len(names))
+    image_of = pd.Index(names).get_indexer(shapes["image"])
+    areas = merged_by(geometry, np.where(image_of < 0, -1, image_of * n_classes + class_of), len(names) * n_classes)
+    places = np.arange(len(areas)).reshape(len(names), n_classes)
+    distances = distances_by_image(coordinates, cohort.rows_by_image, Boundaries(areas), places)
 
-    def measure(code: int) -> None:
-        rows, own = rows_of.of(code), shapes_of.of(code)
-        codes[rows], distances[rows] = _classify(coordinates[rows, :2], geometry[own], class_of[own], len(classes))
+    shapes_of = group_rows(image_of, len(names))
+    codes = np.where(np.diff(shapes_of.offsets) > 0, n_classes, -1).astype(np.int32)[image]
+    is_contested = np.zeros(len(image), bool)
+    for code in range(n_classes):
+        inside = distances[:, code] <= 0
+        is_contested |= inside & (codes < n_classes)
+        codes[inside & ~is_contested] = code
+    contested = np.flatnonzero(is_contested)
+    contested_of = group_rows(image[contested], len(names))
 
-    annotated = np.flatnonzero(np.diff(shapes_of.offsets)).tolist()
-    if len(annotated) >= _FEWEST_IMAGES_FOR_THREADS:
-        run(measure, annotated, "Annotating")
-    else:
-        for code in annotated:
-            measure(code)
+    def settle(code: int) -> None:
+        rows, own = contested[contested_of.of(code)], shapes_of.of(code)
+        codes[rows] = _innermost(coordinates[rows, :2], geometry[own], class_of[own], codes[rows])
+
+    run(settle, np.flatnonzero(np.diff(contested_of.offsets)).tolist(), "Annotating")
     outside = "outside"
     while outside in classes:
         outside += " all"
     return Annotated(Factor(codes, [*classes, outside]), distances)
-
-
-def _classify(points: Array, shapes: Array, class_of: Array, n_classes: int) -> tuple[Array, Array]:
-    areas = [merged(shapes[class_of == code]) if code in class_of else None for code in range(n_classes)]
-    distances = distances_to_each(points, areas)
-    inside = distances <= 0
-    n_around = inside.sum(axis=1)
-    codes = np.where(n_around > 0, inside.argmax(axis=1), n_classes)
-    contested = np.flatnonzero(n_around > 1)
-    if len(contested):
-        codes[contested] = _innermost(points[contested], shapes, class_of, codes[contested])
-    return codes, distances
 
 
 def _innermost(points: Array, shapes: Array, class_of: Array, codes: Array) -> Array:

@@ -1,8 +1,9 @@
 """What a user has drawn, as a table of classes and valid polygons in the drawing's own unit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,14 +24,33 @@ _NOT_CLASSES = {"geometry", "objecttype", "id", "color", "colour", "metadata", "
 _CORNERS_PER_QUARTER_CIRCLE = 64
 
 
+class ShapeRows(NamedTuple):
+    """The columns of a drawing. They are arrays, since pandas takes longer over a few rows than they take to lay."""
+
+    geometry: Array
+    kind: Array
+    """The class."""
+    color: Array
+    place: Array
+    """The position among all the objects that were given."""
+    image: Array | None = None
+    z: Array | None = None
+    t: Array | None = None
+    """With `z`, the plane of a stack."""
+
+    def take(self, rows: Array | slice) -> "ShapeRows":
+        """Return some rows."""
+        columns: list[Any] = [None if column is None else column[rows] for column in self]
+        return ShapeRows(*columns)
+
+
 @dataclass(frozen=True)
 class Drawing:
     """The polygons of one file, table or element."""
 
     source: str
     """What to call it in a message."""
-    shapes: pd.DataFrame
-    """``class``, ``color``, ``geometry``, the ``z`` and ``t`` of the plane, and perhaps a name for the ``image``."""
+    shapes: ShapeRows
     n_others: int
     """How many objects are not regions: cells, lines or points."""
     is_in_pixels: bool = False
@@ -44,42 +64,29 @@ def read_drawing(given: Any, image_key: str | None, name: str | None = None) -> 
     """Read a GeoJSON file, a GeoDataFrame, or shapely's shapes. An element's `name` is the class of those with none."""
     import shapely
 
-    if isinstance(given, Path):
-        source, table = given.name, read_geojson(given)
-    elif isinstance(given, pd.DataFrame) and hasattr(given, "geometry"):
-        source, table = repr(name) if name else "`shapes`", pd.DataFrame(given)
-        table = table.drop(columns=given.geometry.name).assign(geometry=as_array(given.geometry))
-        if given.index.name is not None and given.index.name not in table:  # as `dissolve` leaves the class
-            table = table.reset_index()
-    else:
-        listed = list(given) if isinstance(given, list | tuple | pd.Series | np.ndarray) else [given]
-        if not all(isinstance(each, shapely.Geometry) for each in listed):
-            raise TypeError(
-                "Shapes must be a GeoJSON file or a folder of them, a GeoDataFrame, the name of a SpatialData's "
-                f"shapes, or a dict of those by image, not a {type(given).__name__}."
-            )
-        source, table = "`shapes`", pd.DataFrame({"geometry": as_array(listed)})
-
+    source = given.name if isinstance(given, Path) else repr(name) if name else "`shapes`"
+    table = _columns(given)
     columns = {loose(column): column for column in table}
-    is_drawn = table[columns["objecttype"]].map(is_region) if "objecttype" in columns else [True] * len(table)
-    regions = table[np.array(is_drawn, bool)]
-    geometry = _areas(regions, source)
+    n_objects = len(table["geometry"])
+    is_drawn = [*map(is_region, table[columns["objecttype"]])] if "objecttype" in columns else [True] * n_objects
+    drawn = np.flatnonzero(is_drawn)
+    geometry = _areas(table, drawn, source)
     has_area = ~shapely.is_empty(geometry)
-    regions = regions[has_area]
+    rows = drawn[has_area]
 
     image_column = next((columns[key] for key in (loose(image_key), "image", "imagename") if key in columns), None)
-    classes, colors = _classes(regions, image_column, source, name or UNCLASSIFIED)
-    shapes = pd.DataFrame({"class": classes, "color": colors, "geometry": geometry[has_area]}, dtype=object)
-    for axis in "zt":
-        shapes[axis] = regions[axis].to_numpy() if isinstance(given, Path) and axis in regions else np.nan
+    classes, colors = _classes(table, rows, image_column, source, name or UNCLASSIFIED)
+    images = None
     if image_column is not None:
-        shapes["image"] = [without_decimal(str(image)) for image in regions[image_column]]
+        images = as_array(without_decimal(str(image)) for image in table[image_column][rows])
+    planes = (np.asarray(table[axis])[rows] if isinstance(given, Path) and axis in table else None for axis in "zt")
+    shapes = ShapeRows(geometry[has_area], as_array(classes), as_array(colors), rows, images, *planes)
     attrs = getattr(given, "attrs", {})
     is_from_qupath = "objecttype" in columns or (isinstance(given, Path) and "classification" in columns)
     return Drawing(
         source,
         shapes,
-        n_others=len(table) - len(shapes),
+        n_others=n_objects - len(rows),
         is_in_pixels=is_from_qupath and "transform" not in attrs,
         microns_per_unit=attrs.get(UNIT_ATTRIBUTE),
         systems={
@@ -89,15 +96,37 @@ def read_drawing(given: Any, image_key: str | None, name: str | None = None) -> 
     )
 
 
-def _areas(table: pd.DataFrame, source: str) -> Array:
+def _columns(given: Any) -> dict[Any, Any]:
+    """Return the arrays of a drawing's columns, of which one is ``geometry``."""
+    import shapely
+
+    if isinstance(given, Path):
+        return {column: values.array for column, values in read_geojson(given).items()}
+    if isinstance(given, pd.DataFrame) and hasattr(given, "geometry"):
+        table = {column: values.array for column, values in given.items()}
+        table["geometry"] = table.pop(given.geometry.name)
+        if given.index.name is not None and given.index.name not in table:  # as `dissolve` leaves the class
+            table = {given.index.name: given.index.array} | table
+        return table
+    listed = list(given) if isinstance(given, list | tuple | pd.Series | np.ndarray) else [given]
+    if not all(isinstance(each, shapely.Geometry) for each in listed):
+        raise TypeError(
+            "Shapes must be a GeoJSON file or a folder of them, a GeoDataFrame, the name of a SpatialData's "
+            f"shapes, or a dict of those by image, not a {type(given).__name__}."
+        )
+    return {"geometry": as_array(listed)}
+
+
+def _areas(table: Mapping[Any, Any], rows: Array, source: str) -> Array:
     """Return valid polygons. A point with a ``radius`` is a circle, as in SpatialData."""
     import shapely
 
-    geometry = as_array(shape if isinstance(shape, shapely.Geometry) else None for shape in table["geometry"])
+    geometry = np.asarray(table["geometry"], object)[rows]
+    geometry[~shapely.is_geometry(geometry)] = None
     if not np.isfinite(shapely.get_coordinates(geometry)).all():
         raise ValueError(f"Some corners in {source} are NaN or infinite. Correct or drop those shapes.")
     if "radius" in table:
-        radius = table["radius"].to_numpy(np.float64)
+        radius = table["radius"][rows].to_numpy(np.float64)
         is_circle = (shapely.get_type_id(geometry) == shapely.GeometryType.POINT) & (radius > 0)
         geometry[is_circle] = shapely.buffer(
             geometry[is_circle], radius[is_circle], quad_segs=_CORNERS_PER_QUARTER_CIRCLE
@@ -105,7 +134,9 @@ def _areas(table: pd.DataFrame, source: str) -> Array:
     return mended(geometry)
 
 
-def _classes(table: pd.DataFrame, image_column: Any, source: str, default: str) -> tuple[list[str], list[str | None]]:
+def _classes(
+    table: Mapping[Any, Any], rows: Array, image_column: Any, source: str, default: str
+) -> tuple[list[str], list[str | None]]:
     """Return each shape's class and colour."""
     by_name = {loose(column): column for column in table if column != image_column}
     columns = [table[by_name[key]] for key in _CLASS_COLUMNS if key in by_name]
@@ -118,7 +149,7 @@ def _classes(table: pd.DataFrame, image_column: Any, source: str, default: str) 
         if len(text) > 1:
             raise ValueError(f"The classes in {source} could be {listing(text)}. Rename one of those to 'class'.")
         columns = [table[column] for column in text]
-    named: list[tuple[str | None, str | None]] = [(None, None)] * len(table)
+    named: list[tuple[str | None, str | None]] = [(None, None)] * len(rows)
     for values in columns:
-        named = [known if known[0] else classification(value) for known, value in zip(named, values, strict=True)]
+        named = [known if known[0] else classification(value) for known, value in zip(named, values[rows], strict=True)]
     return [name or default for name, _ in named], [color for _, color in named]

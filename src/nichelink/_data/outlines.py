@@ -9,7 +9,8 @@ import pandas as pd
 import shapely
 
 from nichelink._data.cohort import Cohort
-from nichelink._data.shapes import Shapes, read_shapes
+from nichelink._data.shape_sources import Shapes
+from nichelink._data.shapes import read_shapes
 from nichelink._results.shapes import StoredShapes
 from nichelink._spatial.discs import write_shares
 from nichelink._spatial.lattice import box_of

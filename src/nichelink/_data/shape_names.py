@@ -48,8 +48,12 @@ def match_images(given: Sequence[Sequence[str]], names: pd.DataFrame) -> list[li
     `names` has a row per image, and a column for each way to name it, such as by its slide. One column serves for all,
     so that a file of an image that was dropped is not taken for that of a patient with the same number.
     """
-    matches = [_match_column(given, names[column].dropna()) for column in names]
-    return max(matches, key=lambda found: sum(map(bool, found)))
+    best: list[list[str]] = [[] for _ in given]
+    for column in names:
+        best = max(best, _match_column(given, names[column].dropna()), key=lambda found: sum(map(bool, found)))
+        if all(best):
+            break
+    return best
 
 
 def _match_column(given: Sequence[Sequence[str]], names: pd.Series) -> list[list[str]]:
@@ -61,4 +65,6 @@ def _match_column(given: Sequence[Sequence[str]], names: pd.Series) -> list[list
         for i, options in enumerate(given):
             spelled = (spelling for spelling in map(read_given, options) if spelling and spelling in images)
             found[i] = found[i] or images.get(next(spelled, None), [])
+        if all(found):
+            break
     return found

@@ -1,7 +1,9 @@
 """Notice shapes that are not in the unit of their cells."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NoReturn
 
 import numpy as np
 
@@ -17,7 +19,8 @@ _CORNER = 0.55
 _FEWEST_SHAPES_IN_A_CORNER = 10
 
 
-class Overlay(NamedTuple):
+@dataclass
+class Overlay:
     """Shapes in µm, over the cells of an image or a slide."""
 
     name: str
@@ -28,18 +31,13 @@ class Overlay(NamedTuple):
     microns_per_pixel: float
     """What the shapes were multiplied by."""
 
-    @property
+    @cached_property
     def bounds(self) -> Array:
         """The same of the shapes."""
         import shapely
 
-        return shapely.total_bounds(self.shapes)
-
-    def misses(self) -> bool:
-        """Tell whether no shape comes into the box."""
-        import shapely
-
-        return not shapely.intersects(self.shapes, shapely.envelope(shapely.multipoints(self.box.reshape(2, 2)))).any()
+        each = shapely.bounds(self.shapes)
+        return np.concatenate([np.fmin.reduce(each[:, :2]), np.fmax.reduce(each[:, 2:])])
 
     def reach(self) -> Array:
         """Return how far the shapes go in x and in y, as a multiple of how far the cells do."""
@@ -59,7 +57,7 @@ class Overlay(NamedTuple):
 
 def check_overlays(overlays: Sequence[Overlay], *, unit_is_a_guess: bool) -> None:
     """Refuse shapes that lie beside their cells, and doubt those that only just meet them."""
-    missing = [overlay for overlay in overlays if overlay.misses()]
+    missing = _missing(overlays)
     if missing and (len(missing) == len(overlays) or any(overlay.n_cells >= _FEWEST_CELLS for overlay in missing)):
         refuse_misses(missing)
 
@@ -72,6 +70,16 @@ def check_overlays(overlays: Sequence[Overlay], *, unit_is_a_guess: bool) -> Non
         warn(f"{doubt} Check with nl.pl.spatial.")
     elif sum(len(overlay.shapes) for overlay in dense) >= _FEWEST_SHAPES_IN_A_CORNER and all(map(_huddles, dense)):
         warn(f"All shapes lie in the corner by the origin. {_diagnosis(dense)} Check with nl.pl.spatial.")
+
+
+def _missing(overlays: Sequence[Overlay]) -> list[Overlay]:
+    """Return those in which no shape comes into the box."""
+    import shapely
+
+    boxes = shapely.envelope(shapely.linestrings(np.reshape([overlay.box for overlay in overlays], (-1, 2, 2))))
+    owner = np.repeat(np.arange(len(overlays)), [len(overlay.shapes) for overlay in overlays])
+    meets = shapely.intersects(np.concatenate([overlay.shapes for overlay in overlays]), boxes[owner])
+    return [overlays[i] for i in np.setdiff1d(owner, owner[meets])]
 
 
 def _huddles(overlay: Overlay) -> bool:

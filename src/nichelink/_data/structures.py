@@ -11,10 +11,9 @@ from nichelink._data.factors import Labels
 from nichelink._data.margins import has_labels, share_of
 from nichelink._results.structures import StructuresParams, StructuresRecord
 from nichelink._spatial.patches import find_patches, patch_of
-from nichelink._spatial.polygons import signed_distances
+from nichelink._spatial.polygons import Boundaries, distances_by_image
 from nichelink._utils.checks import listing
 from nichelink._utils.groups import group_rows, indicator
-from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
 
 
@@ -35,20 +34,13 @@ def find_structures(cohort: Cohort, labels: Labels, params: StructuresParams) ->
     if xy.shape[1] != 2:
         raise ValueError("Structures are outlined in 2D, but the coordinates are 3D. Drop z, or take one section.")
     is_member = share_of(labels, params.labels) >= params.min_share
-    images = cohort.rows_by_image
-
-    def patches_of(code: int) -> Array:
-        rows = images.of(code)
-        return find_patches(xy[rows], is_member[rows], params.radius, params.min_share, params.min_cells)
-
-    patches = run(patches_of, range(len(image_names)), "Finding structures")
-    polygons = np.concatenate(patches)
-    home = np.repeat(np.arange(len(patches)), [len(each) for each in patches])
+    polygons, home, of_cell = find_patches(
+        xy, cohort.rows_by_image, is_member, params.radius, params.min_share, params.min_cells
+    )
     rank = np.arange(len(home)) - np.searchsorted(home, home) + 1
     homes = np.array(image_names, object)[home]
     names = np.array([f"{name}_s{number}" for name, number in zip(homes, rank, strict=True)], object)
     shapes = pd.DataFrame({"image": homes, "class": " + ".join(params.labels), "name": names, "geometry": polygons})
-    of_cell = structure_of_cells(cohort, shapes)
     holds = indicator(of_cell, len(polygons)).T.astype(np.float64)
     n_cells = holds.sum(axis=1)
     structures = pd.DataFrame(
@@ -91,27 +83,22 @@ def labelled_images(record: StructuresRecord, cohort: Cohort) -> Array:
     return record.images["has_labels"].to_numpy(bool)[place]
 
 
-def _by_image(cohort: Cohort, shapes: pd.DataFrame) -> list[tuple[Array, Array]]:
-    """Return the rows and the structures of each of the cohort's images that has any."""
-    n_images = len(cohort.images.names)
-    cells = cohort.rows_by_image
-    structures = group_rows(pd.Index(cohort.images.names).get_indexer(shapes["image"]), n_images)
-    return [(cells.of(code), structures.of(code)) for code in np.flatnonzero(np.diff(structures.offsets)).tolist()]
+def _homes(cohort: Cohort, shapes: pd.DataFrame) -> Array:
+    """Return each shape's image, or -1 if the cohort lacks it."""
+    return pd.Index(cohort.images.names).get_indexer(shapes["image"])
 
 
 def structure_of_cells(cohort: Cohort, shapes: pd.DataFrame) -> Array:
     """Return the shape in which each cell lies, or -1."""
     polygons = shapes["geometry"].to_numpy(object)
-    found = np.full(cohort.adata.n_obs, -1, np.int32)
-    for rows, own in _by_image(cohort, shapes):
-        found[rows] = np.append(own, -1)[patch_of(cohort.coordinates[rows], polygons[own])]
-    return found
+    return patch_of(cohort.coordinates, cohort.rows_by_image, polygons, _homes(cohort, shapes))
 
 
 def distance_to_structures(cohort: Cohort, shapes: pd.DataFrame) -> Array:
     """Return each cell's µm to the nearest outline, negative inside. It is NaN in an image that has none."""
-    polygons = shapes["geometry"].to_numpy(object)
-    distance = np.full(cohort.adata.n_obs, np.nan)
-    for rows, own in _by_image(cohort, shapes):
-        distance[rows] = signed_distances(cohort.coordinates[rows], shapely.multipolygons(polygons[own]))
-    return distance
+    n_images = len(cohort.images.names)
+    home, together = _homes(cohort, shapes), np.full(n_images, None, object)
+    if len(rows := group_rows(home, n_images).rows):
+        shapely.multipolygons(shapes["geometry"].to_numpy(object)[rows], indices=home[rows], out=together)
+    places = np.arange(n_images)[:, None]
+    return distances_by_image(cohort.coordinates, cohort.rows_by_image, Boundaries(together), places)[:, 0]

@@ -1,10 +1,10 @@
 """The family `infiltration`: each label's density in bands of distance."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Factor
@@ -13,10 +13,11 @@ from nichelink._data.labeling import Labeling
 from nichelink._data.outlines import Window, outlines_of
 from nichelink._slides.landmarks import Landmark, choose_landmark
 from nichelink._slides.pieces import Slides
-from nichelink._spatial.bands import band_areas, band_of
+from nichelink._spatial.bands import Tissues, agrees, band_areas, band_of, effort_of
 from nichelink._spatial.families import UM2_PER_CELL, UM2_PER_MM2
-from nichelink._utils.groups import group_rows, indicator, ratio
-from nichelink._utils.parallel import run
+from nichelink._spatial.index import in_batches
+from nichelink._spatial.polygons import Boundaries
+from nichelink._utils.groups import Groups, group_rows, indicator, ratio
 from nichelink._utils.types import Array
 
 _NARROWEST_BAND = 25.0
@@ -54,19 +55,12 @@ class Infiltration:
 
     def compute(self, cohort: Cohort, regions: Factor) -> tuple[Array, Array]:
         """Return regions × features of the values, and of the cells that each is worth."""
-        xy, distance = cohort.coordinates, self.landmark.distances(cohort)
-        n_regions, n_bands = len(regions.names), len(self.edges) - 1
-        tissues, is_inside = outlines_of(cohort, self.window)
-        images = group_rows(np.where(is_inside, cohort.images.codes, -1), len(tissues))
-        band, drawn = band_of(distance, self.edges), self.landmark.shapes(cohort)
+        distance, n_regions, n_bands = self.landmark.distances(cohort), len(regions.names), len(self.edges) - 1
+        outlines, is_inside = outlines_of(cohort, self.window)
+        images = group_rows(np.where(is_inside, cohort.images.codes, -1), len(outlines))
+        areas = self._areas(cohort, distance, regions, images, Tissues(outlines))
 
-        def areas_in(image: int) -> sparse.csr_array:
-            rows, name = images.of(image), cohort.images.names[image]
-            return band_areas(xy[rows], distance[rows], tissues[image], self.edges, drawn.get(name))
-
-        of_cells = sparse.vstack(run(areas_in, range(len(tissues)), "Measuring bands"))
-        areas = (indicator(regions.codes[images.rows], n_regions).T @ of_cells).toarray()
-
+        band = band_of(distance, self.edges)
         is_counted = is_inside & (regions.codes >= 0) & (band >= 0)
         place = np.where(is_counted, regions.codes.astype(np.int64) * n_bands + band, -1)
         members = self.labeling.of(cohort).members.astype(np.float64)
@@ -74,6 +68,30 @@ class Infiltration:
         counts = counts.reshape(n_regions, n_bands, -1).swapaxes(1, 2)
         areas = np.broadcast_to(np.where(areas < _LEAST_AREA, 0, areas)[:, None], counts.shape)
         return UM2_PER_MM2 * ratio(counts, areas).reshape(n_regions, -1), areas.reshape(n_regions, -1) / UM2_PER_CELL
+
+    def _areas(self, cohort: Cohort, distance: Array, regions: Factor, images: Groups, tissues: Tissues) -> Array:
+        """Return regions × bands of µm²."""
+        drawn = Boundaries(self.landmark.shapes(cohort))
+        found: dict[int, tuple[Array, Array]] = {}
+
+        def measure(batch: slice) -> None:
+            for image in range(batch.start, batch.stop):
+                rows = images.of(image)
+                if np.isnan(distance[rows]).all() or not tissues.areas[image] > 0:
+                    continue
+                xy, own = cohort.coordinates.take(rows, axis=0), distance[rows]
+                to_drawn = partial(drawn.distances_to, image)
+                # The cells may have been moved, or joined to others, since the shape was stored.
+                exact = to_drawn if agrees(to_drawn, xy, own) else None
+                local, codes = pd.factorize(regions.codes[rows])
+                found[image] = codes, band_areas(xy, own, local, tissues, image, self.edges, exact)
+
+        in_batches(measure, np.append(0, effort_of(np.diff(images.offsets)).cumsum()), "Measuring bands")
+        areas = np.zeros((len(regions.names) + 1, len(self.edges) - 1))  # The last is for cells in no region.
+        for image in sorted(found):
+            codes, own = found[image]
+            areas[codes] += own
+        return areas[:-1]
 
 
 def plan_infiltration(slides: Slides, distance_to: str | None, edges: Array | None, window: Window) -> Infiltration:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import shapely
 
 from nichelink._data.cohort import Cohort
 from nichelink._data.columns import column
@@ -12,7 +11,7 @@ from nichelink._results.frames import column_names
 from nichelink._results.reading import require_current, stored_record
 from nichelink._results.shapes import AnnotationRecord, ShapesRecord
 from nichelink._slides.pieces import Slides
-from nichelink._spatial.geometry import merged
+from nichelink._spatial.geometry import merged_by
 from nichelink._utils.checks import listing, require_key
 from nichelink._utils.types import Array
 
@@ -38,16 +37,15 @@ class Landmark(NamedTuple):
         """A name that no other landmark has."""
         return self.key if self.kind is None else f"{self.key}: {self.kind}"
 
-    def shapes(self, cohort: Cohort) -> dict[str, shapely.Geometry]:
-        """Return each image's polygons, as far as a piece has them."""
-        record = stored_record(cohort.adata, self.key)
+    def shapes(self, cohort: Cohort) -> Array:
+        """Return each image's polygons as one, or None where a piece has none."""
+        record, names = stored_record(cohort.adata, self.key), cohort.images.names
         if not isinstance(record, ShapesRecord):
-            return {}
+            return np.full(len(names), None, object)
         shapes = record.shapes.unpacked()
-        shapes = shapes[shapes["image"].isin(cohort.images.names)]
         if self.kind is not None:
             shapes = shapes[shapes["class"] == self.kind]
-        return {str(image): merged(own) for image, own in shapes.groupby("image")["geometry"]}
+        return merged_by(shapes["geometry"].to_numpy(), pd.Index(names).get_indexer(shapes["image"]), len(names))
 
     def distances(self, cohort: Cohort) -> Array:
         """Return a piece's distances in µm. A slide on which nobody drew the class has none."""

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from nichelink._data.canvas import Canvas, describe_images
 from nichelink._data.cohort import Cohort
-from nichelink._data.shapes import Canvas, PixelSize, Shapes, describe_images, lay_shapes, read_shapes
+from nichelink._data.shape_sources import Shapes
+from nichelink._data.shapes import PixelSize, lay_shapes, read_shapes
 from nichelink._data.systems import Frames, image_frames
 
 if TYPE_CHECKING:

@@ -1,10 +1,12 @@
 """Mend, move and merge shapely's polygons."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from nichelink._utils.groups import group_rows, group_sums
 from nichelink._utils.types import Array
 
 _HAIRLINE = 0.02
@@ -26,7 +28,8 @@ def mended(shapes: Array) -> Array:
     import shapely
 
     shapes = shapely.force_2d(shapes)
-    is_area = np.isin(shapely.get_type_id(shapes), [shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON])
+    kind = shapely.get_type_id(shapes)
+    is_area = (kind == shapely.GeometryType.POLYGON) | (kind == shapely.GeometryType.MULTIPOLYGON)
     for i in np.flatnonzero(~(is_area & shapely.is_valid(shapes))):
         parts = shapely.get_parts(shapely.make_valid(shapes[i], method="structure", keep_collapsed=False))
         areas = parts[shapely.area(parts) > 0]
@@ -36,14 +39,39 @@ def mended(shapes: Array) -> Array:
 
 def scaling(factor: float) -> Array:
     """Return the 3 × 3 matrix that scales about the origin."""
-    return np.diag([factor, factor, 1.0])
+    return np.array([[factor, 0, 0], [0, factor, 0], [0, 0, 1.0]])
 
 
 def moved(shapes: Array, matrix: Array) -> Array:
-    """Apply a 3 × 3 affine matrix. Rounding can make a ring touch itself, so the shapes are mended."""
+    """Apply a 3 × 3 affine matrix, or one to each shape. Rounding can make a ring touch itself, so they are mended."""
     import shapely
 
-    return mended(shapely.transform(shapes, lambda corners: corners @ matrix[:2, :2].T + matrix[:2, 2]))
+    if matrix.ndim == 3:
+        matrix = np.repeat(matrix[:, :2], shapely.get_num_coordinates(shapes), axis=0)
+    return mended(shapely.transform(shapes, partial(applied, matrix)))
+
+
+def applied(matrix: Array, points: Array) -> Array:
+    """Apply an affine matrix to points, or one to each."""
+    return points[:, :1] * matrix[..., :2, 0] + points[:, 1:] * matrix[..., :2, 1] + matrix[..., :2, 2]
+
+
+def unit_of(matrix: Array) -> Array:
+    """Return how much an affine matrix stretches lengths, or how much each of several does."""
+    return np.sqrt(np.abs(np.linalg.det(matrix)))
+
+
+def merged_by(shapes: Array, codes: Array, n_groups: int) -> Array:
+    """Return each group's shapes as one, or None if it has none. Those coded -1 are left out."""
+    import shapely
+
+    groups, unions = group_rows(codes, n_groups), np.full(n_groups, None, object)
+    n_parts = group_sums(shapely.get_num_geometries(shapes), codes, n_groups)
+    is_whole = (n_parts == 1) & (np.diff(groups.offsets) == 1)
+    unions[is_whole] = shapes[groups.rows[groups.offsets[:-1][is_whole]]]
+    for group in np.flatnonzero((n_parts > 0) & ~is_whole).tolist():
+        unions[group] = merged(shapes[groups.of(group)])
+    return unions
 
 
 def merged(shapes: Sequence[Any] | Array) -> Any:

@@ -106,9 +106,14 @@ Visit: TypeAlias = Callable[[Groups], None]
 
 def visit_images(visit: Visit, images: Groups, description: str) -> None:
     """Pass the images' rows to `visit`. Small images go in batches, each on one thread. A large one has all threads."""
-    batches = [images.cut(batch) for batch in tapered_chunks(images.offsets, _CELLS_PER_BATCH)]
-    run(visit, [batch for batch in batches if len(batch.rows) <= _CELLS_FOR_ALL_THREADS], description)
-    large = [batch for batch in batches if len(batch.rows) > _CELLS_FOR_ALL_THREADS]
+    in_batches(lambda batch: visit(images.cut(batch)), images.offsets, description)
+
+
+def in_batches(visit: Callable[[slice], None], offsets: Array, description: str) -> None:
+    """Do as `visit_images`, but pass runs of the images' numbers."""
+    batches = tapered_chunks(offsets, _CELLS_PER_BATCH)
+    large = [batch for batch in batches if offsets[batch.stop] - offsets[batch.start] > _CELLS_FOR_ALL_THREADS]
+    run(visit, [batch for batch in batches if batch not in large], description)
     for batch in with_progress(large, len(large), description):
         visit(batch)
 

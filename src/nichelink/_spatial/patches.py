@@ -6,13 +6,14 @@ from scipy import special
 from scipy.spatial import Delaunay, QhullError
 
 from nichelink._spatial.counts import count_indexed
-from nichelink._spatial.index import build_index
-from nichelink._spatial.polygons import contains
-from nichelink._utils.groups import indicator, run_starts
+from nichelink._spatial.index import index_images, visit_images
+from nichelink._spatial.polygons import Polygons, one_run
+from nichelink._utils.groups import Groups, group_rows, indicator, run_starts
+from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
 
-_SCAN_STEPS = np.array([1.0, 2.0, 4.0])
-"""In radii: the discs in which a patch may show that it is no chance. Sparse tissue needs the wide ones."""
+_WIDER_DISCS = np.array([2.0, 4.0])
+"""In radii. In sparse tissue, only these can show that a patch is no chance."""
 _CHANCE = 1e-6
 """For one disc. It is so low because an image has thousands."""
 _MAJORITY = 0.5
@@ -21,69 +22,108 @@ _WIDEST_FILLED_HOLE = 1.5
 _STEPS_IN_A_QUARTER_CIRCLE = 4
 
 
-def find_patches(xy: Array, is_member: Array, radius: float, min_share: float, min_cells: int) -> Array:
-    """Return one image's patches as polygons, the largest first."""
-    in_patch, is_beyond_chance = _crowded_members(xy, is_member, radius, min_share)
-    if not is_beyond_chance.any():
-        return np.empty(0, object)
-    patches = _enclose(xy[in_patch], radius)
+def find_patches(
+    xy: Array, images: Groups, is_member: Array, radius: float, min_share: float, min_cells: int
+) -> tuple[Array, Array, Array]:
+    """Return the patches as polygons, each one's image, and each cell's patch or -1. An image's largest comes first."""
+    in_patch, is_beyond_chance = np.empty((2, len(xy)), bool)
+
+    def mark(batch: Groups) -> None:
+        rows = batch.rows
+        marks = _crowded_members(xy.take(rows, axis=0), batch.offsets, is_member[rows], radius, min_share)
+        in_patch[rows], is_beyond_chance[rows] = marks
+
+    def outline(image: int) -> Array:
+        rows = images.of(image)
+        return _enclose(xy[rows[in_patch[rows]]], radius)
+
+    visit_images(mark, images, "Finding structures")
+    promising = np.flatnonzero(np.logical_or.reduceat(is_beyond_chance[images.rows], images.offsets[:-1]))
+    outlines = run(outline, promising.tolist(), "Outlining structures")
+    patches = np.concatenate([np.empty(0, object), *outlines])
+    home = np.repeat(promising, [len(each) for each in outlines])
+    of_cell = patch_of(xy, images, patches, home)
 
     def count(cells: Array) -> Array:
-        patch = patch_of(xy[cells], patches)
-        return np.bincount(patch[patch >= 0], minlength=len(patches))
+        return np.bincount(of_cell[cells] + 1, minlength=len(patches) + 1)[1:]
 
-    patches = patches[(count(is_member) >= min_cells) & (count(is_beyond_chance) > 0)]
-    return patches[np.argsort(-shapely.area(patches), kind="stable")]
+    kept = np.flatnonzero((count(is_member) >= min_cells) & (count(is_beyond_chance) > 0))
+    kept = kept[np.lexsort([-shapely.area(patches[kept]), home[kept]])]
+    number = np.full(len(patches) + 1, -1, np.int32)
+    number[kept] = np.arange(len(kept))
+    return patches[kept], home[kept], number[of_cell]
 
 
-def patch_of(xy: Array, patches: Array) -> Array:
-    """Return the patch in which each cell lies, or -1."""
+def patch_of(xy: Array, images: Groups, patches: Array, home: Array) -> Array:
+    """Return the patch in which each cell lies, or -1. `home` has each patch's image."""
     found = np.full(len(xy), -1, np.int32)
-    by_x = np.argsort(xy[:, 0])
-    x, y = xy[by_x].T
-    for number, patch in enumerate(patches):
-        left, low, right, high = patch.bounds
-        strip = np.arange(np.searchsorted(x, left), np.searchsorted(x, right, side="right"))
-        in_box = strip[(y[strip] >= low) & (y[strip] <= high)]
-        found[by_x[in_box[contains(xy[by_x[in_box]], patch)]]] = number
+    polygons, boxes = Polygons(patches), shapely.bounds(patches)
+    patches_of = group_rows(home, len(images.offsets) - 1)
+
+    def place(image: int) -> None:
+        rows = images.of(image)
+        rows = rows[np.argsort(xy[rows, 0])]
+        points = xy.take(rows, axis=0)
+        x, y = points.T[:2].copy()
+        for patch in patches_of.of(image).tolist():
+            left, low, right, high = boxes[patch]
+            start, stop = x.searchsorted(left), x.searchsorted(right, "right")
+            in_box = start + np.flatnonzero((y[start:stop] >= low) & (y[start:stop] <= high))
+            found[rows[in_box[polygons.contains(*one_run(points.take(in_box, axis=0), patch))]]] = patch
+
+    run(place, np.flatnonzero(np.diff(patches_of.offsets)).tolist(), "Placing cells")
     return found
 
 
-def _crowded_members(xy: Array, is_member: Array, radius: float, min_share: float) -> tuple[Array, Array]:
-    """Mark the members that outline the patches, and those around which there are too many for chance."""
-    index = build_index(xy, np.zeros(len(xy), np.int32), 1)
+def _crowded_members(
+    xy: Array, offsets: Array, is_member: Array, radius: float, min_share: float
+) -> tuple[Array, Array]:
+    """Mark the members that outline the patches, and those around which there are too many for chance.
+
+    The cells are those of some images, of which image i has ``offsets[i]:offsets[i + 1]``.
+    """
+    index = index_images(xy, Groups(np.arange(len(xy)), offsets))
+
+    def share_in_image(flag: Array, among: Array) -> Array:
+        """Return for each cell the share of some cells of its image that have the flag."""
+        n_flagged, n_all = (np.add.reduceat(each, offsets[:-1], dtype=np.int64) for each in (flag & among, among))
+        return np.repeat(n_flagged / np.maximum(n_all, 1), np.diff(offsets))
 
     def count_around(flag: Array, radii: Array) -> tuple[Array, Array]:
         """Return cells × radii of the cells with the flag, and of all cells. Each counts itself too."""
         counts = np.zeros((len(xy), len(radii), 2), np.int32)
         count_indexed(index, indicator(flag.astype(np.int8), 2), radii, counts)
-        return counts[..., 1] + flag[:, None], counts.sum(axis=2) + 1
+        return counts[..., 1] + flag[:, None], counts[..., 0] + counts[..., 1] + 1
 
-    n_members, n_cells = count_around(is_member, radius * _SCAN_STEPS)
-    shares = n_members / n_cells
-    is_core = is_member & (shares[:, 0] >= min_share)
+    n_members, n_cells = count_around(is_member, np.array([radius]))
+    share = (n_members / n_cells)[:, 0]
+    is_core = is_member & (share >= min_share)
+    if not is_core.any():
+        return is_core, is_core
 
     # A disc on a patch's rim lies half outside it, and so has a share between the patch's and that of the rest.
     n_cores = count_around(is_core, np.array([radius]))[0][:, 0]
-    elsewhere = is_member[n_cores == 0]
-    share_on_rim = (min_share + elsewhere.sum() / max(len(elsewhere), 1)) / 2
-    is_rim = is_member & (n_cores > 0) & (shares[:, 0] >= share_on_rim)
+    share_on_rim = (min_share + share_in_image(is_member, among=n_cores == 0)) / 2
+    is_rim = is_member & (n_cores > 0) & (share >= share_on_rim)
 
     # A scan of discs against members that are dealt at random. An image may lie wholly within one patch, so a clear
     # majority is never put down to chance.
-    by_chance = min(is_member.mean(), _MAJORITY)
-    tails = _binomial_tails(n_members[is_core] - 1, n_cells[is_core] - 1, by_chance)  # The centre is no evidence.
+    by_chance = np.minimum(share_in_image(is_member, among=np.ones(len(xy), bool))[is_core], _MAJORITY)
+    wider = count_around(is_member, radius * _WIDER_DISCS)
+    n_members, n_cells = (np.hstack([a[is_core], b[is_core]]) for a, b in zip((n_members, n_cells), wider, strict=True))
+    tails = _binomial_tails(n_members - 1, n_cells - 1, by_chance)  # The centre is no evidence.
     is_beyond_chance = is_core.copy()
-    is_beyond_chance[is_core] = ((tails < _CHANCE) & (shares[is_core] >= min_share)).any(axis=1)
+    is_beyond_chance[is_core] = ((tails < _CHANCE) & (n_members / n_cells >= min_share)).any(axis=1)
     return is_core | is_rim, is_beyond_chance
 
 
-def _binomial_tails(n_hits: Array, n_trials: Array, chance: float) -> Array:
-    """Return the chance of at least as many hits. Few pairs of counts differ, and each is worked out once."""
-    base = int(n_trials.max(initial=0)) + 1
-    pairs, position = np.unique(n_trials.astype(np.int64) * base + n_hits, return_inverse=True)
-    trials, hits = np.divmod(pairs, base)
-    return special.bdtrc(hits - 1, trials, chance)[position]
+def _binomial_tails(n_hits: Array, n_trials: Array, chance: Array) -> Array:
+    """Return cells × discs of the chance of at least as many hits. Few cases differ, and each is worked out once."""
+    chances, which = np.unique(chance, return_inverse=True)
+    sizes = (len(chances), *[int(n_trials.max()) + 1] * 2)
+    cases, position = np.unique(np.ravel_multi_index((which[:, None], n_trials, n_hits), sizes), return_inverse=True)
+    which, trials, hits = np.unravel_index(cases, sizes)
+    return special.bdtrc(hits - 1, trials, chances[which])[position]
 
 
 def _enclose(xy: Array, radius: float) -> Array:

@@ -3,73 +3,90 @@
 A shape is a valid shapely polygon or multipolygon, and may have holes. A point on an edge is inside.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from nichelink._utils.groups import group_rows
+from nichelink._spatial.geometry import as_array
+from nichelink._spatial.index import in_batches
+from nichelink._spatial.polygon_index import SIDES_PER_LEAF, Bands, Trees, bands_of, trees_of
+from nichelink._spatial.rasters import sides_of_each
+from nichelink._utils.groups import Groups, group_rows
 from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
 
-_EDGES_PER_LEAF = 8
 _POINTS_PER_SQUARE = 16
+_FEWEST_POINTS_TO_ORDER = 400
 _POINTS_PER_TASK = 2**17
 _DEEPEST_TREE = 64
-_NO_BOX = [np.inf, np.inf, -np.inf, -np.inf]
 
 
-class _Bands(NamedTuple):
-    """Edges by the horizontal bands that they cross. Band b has ``edges[offsets[b]:offsets[b + 1]]``."""
+class Polygons:
+    """Shapes that are ready for many points. None stands for an empty shape.
 
-    edges: Array
-    offsets: Array
-    top: float
-    height: float
+    Points come in runs: those of run i are ``points[offsets[i]:offsets[i + 1]]``, and meet the shape ``shapes[i]``.
+    """
+
+    def __init__(self, shapes: Array) -> None:
+        self.sides, self.offsets = sides_of_each(shapes)
+        self._bands = bands_of(self.sides, self.offsets)
+
+    def contains(self, points: Array, offsets: Array, shapes: Array) -> Array:
+        """Mark the points that lie in their shape. Any third coordinate is ignored."""
+        inside = np.empty(len(points), bool)
+        _mark_runs(_flat(points), offsets, shapes, self._bands, inside)
+        return inside
 
 
-class _Tree(NamedTuple):
-    """Nested boxes around runs of edges. Node i has the children 2i and 2i + 1, and the last half are the leaves."""
+class Boundaries(Polygons):
+    """Shapes that points are also measured to."""
 
-    boxes: Array
-    leaves: Array
-    """Leaves × edges × (x0, y0, x1, y1)."""
+    def __init__(self, shapes: Array) -> None:
+        super().__init__(shapes)
+        self._trees = trees_of(self.sides, self.offsets)
+
+    def signed_distances(self, points: Array, offsets: Array, shapes: Array) -> Array:
+        """Return each point's distance to its shape's edge, negative inside. An empty shape gives NaN."""
+        distances = np.full(len(points), np.nan)
+        _measure_runs(_flat(points), offsets, shapes, self._trees, np.empty(_DEEPEST_TREE, np.int64), distances)
+        return np.negative(distances, out=distances, where=self.contains(points, offsets, shapes))
+
+    def distances_to(self, shape: int, points: Array) -> Array:
+        """Return the signed distances of all points to one shape."""
+        return self.signed_distances(*one_run(points, shape))
+
+
+def one_run(points: Array, shape: int = 0) -> tuple[Array, Array, Array]:
+    """Return the arguments by which all points meet one shape."""
+    return points, np.array([0, len(points)]), np.array([shape])
 
 
 def contains(points: Array, shape: Any) -> Array:
-    """Mark the points that lie in a shape. Any third coordinate is ignored."""
-    inside = np.zeros(len(points), bool)
-    if not shape.is_empty:
-        _mark_inside(_flat(points), *_bands(_edges(shape)[0]), inside)
-    return inside
+    """Mark the points that lie in one shape."""
+    return Polygons(as_array([shape])).contains(*one_run(points))
 
 
-def signed_distances(points: Array, shape: Any) -> Array:
-    """Return each point's distance to a shape's edge, negative inside. An empty shape, or None, gives NaN."""
-    return distances_to_each(points, [shape])[:, 0]
+def distances_by_image(points: Array, images: Groups, boundaries: Boundaries, shapes: Array) -> Array:
+    """Return points × columns of signed distances, from images × columns of places in `boundaries`."""
+    distances = np.full((len(points), shapes.shape[1]), np.nan)
+    is_drawn = (np.diff(boundaries.offsets)[shapes] > 0).any(axis=1)
 
+    def measure(codes: slice) -> None:
+        if not is_drawn[codes].any():
+            return
+        batch = images.cut(codes)
+        ordered = _nearby_order(points, batch)
 
-def distances_to_each(points: Array, shapes: Sequence[Any]) -> Array:
-    """Return the signed distances of points × shapes."""
-    distances = np.full((len(points), len(shapes)), np.nan)
-    if not len(points):
-        return distances
-    points = _flat(points)
-    order = _nearby_order(points)
-    edges = {i: _edges(shape) for i, shape in enumerate(shapes) if shape is not None and not shape.is_empty}
-    indexes = {i: (_tree(*each), _bands(each[0])) for i, each in edges.items()}
+        def measure_some(some: slice) -> None:
+            rows = ordered[some]
+            nearby, offsets = points.take(rows, axis=0), (batch.offsets - some.start).clip(0, len(rows))
+            for column, own in enumerate(shapes[codes].T):
+                distances[rows, column] = boundaries.signed_distances(nearby, offsets, own.copy())
 
-    def measure(some: slice) -> None:
-        rows = order[some]
-        nearby = points[rows]
-        distance, inside = np.empty(len(rows)), np.empty(len(rows), bool)
-        for i, (tree, bands) in indexes.items():
-            _nearest_edges(nearby, *tree, np.empty(_DEEPEST_TREE, np.int64), distance)
-            _mark_inside(nearby, *bands, inside)
-            distances[rows, i] = np.where(inside, -distance, distance)
+        run(measure_some, chunks(len(ordered), _POINTS_PER_TASK), "Measuring distances")
 
-    run(measure, chunks(len(points), _POINTS_PER_TASK), "Measuring distances")
+    in_batches(measure, images.offsets, "Measuring distances")
     return distances
 
 
@@ -77,62 +94,37 @@ def _flat(points: Array) -> Array:
     return np.ascontiguousarray(points[:, :2], np.float64)
 
 
-def _nearby_order(points: Array) -> Array:
-    """Order points square by square, so that one point's nearest edge is a good guess at the next one's."""
-    n_across = int(np.sqrt(len(points) / _POINTS_PER_SQUARE)) + 1
-    squares = np.zeros(len(points), np.int32)
-    for values in points.T:
-        low, span = values.min(), np.ptp(values) or 1
-        place = ((values - low) * (n_across / span)).astype(np.int32)
-        squares = squares * n_across + np.minimum(place, n_across - 1)
-    return group_rows(squares, n_across**2).rows
+def _nearby_order(points: Array, images: Groups) -> Array:
+    """Order each image's rows square by square, so that one point's nearest edge is a good guess at the next one's."""
+    ordered = Groups(images.rows.copy(), images.offsets)
+    for image in np.flatnonzero(np.diff(images.offsets) >= _FEWEST_POINTS_TO_ORDER).tolist():
+        rows = ordered.of(image)
+        n_across = int(np.sqrt(len(rows) / _POINTS_PER_SQUARE)) + 1
+        squares = np.zeros(len(rows), np.int32)
+        for values in points.take(rows, axis=0).T[:2]:
+            low, span = values.min(), np.ptp(values) or 1
+            place = ((values - low) * (n_across / span)).astype(np.int32)
+            squares = squares * n_across + np.minimum(place, n_across - 1)
+        rows[:] = rows[group_rows(squares, n_across**2).rows]
+    return ordered.rows
 
 
-def _edges(shape: Any) -> tuple[Array, Array]:
-    """Return each edge's x0, y0, x1 and y1, and the number of edges in each ring."""
-    import shapely
-
-    corners, ring = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(shape)), return_index=True)
-    is_edge = ring[1:] == ring[:-1]
-    return np.hstack([corners[:-1], corners[1:]])[is_edge], np.bincount(ring[1:][is_edge])
-
-
-def _counting_up(sizes: Array) -> Array:
-    """Return 0 to n − 1 for each size n, end to end."""
-    return np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+@kernel(allocates=False)
+def _mark_runs(points: Array, offsets: Array, shapes: Array, bands: Bands, inside: Array) -> None:
+    for i in range(len(shapes)):
+        shape, start, stop = shapes[i], offsets[i], offsets[i + 1]
+        own = bands.offsets[bands.first[shape] : bands.first[shape + 1] + 1]
+        _mark_inside(points[start:stop], bands.sides, own, bands.top[shape], bands.height[shape], inside[start:stop])
 
 
-def _bands(edges: Array) -> _Bands:
-    low, high = np.minimum(edges[:, 1], edges[:, 3]), np.maximum(edges[:, 1], edges[:, 3])
-    top = low.min()
-    # With bands as high as the mean edge, an edge is in about two of them.
-    height = max((high - low).mean(), (high.max() - top) / len(edges)) or 1.0
-    first, last = (((values - top) / height).astype(np.int64) for values in (low, high))
-    n_bands = last - first + 1
-    entries = group_rows(np.repeat(first, n_bands) + _counting_up(n_bands), last.max() + 1)
-    return _Bands(np.repeat(edges, n_bands, axis=0)[entries.rows], entries.offsets, top, height)
-
-
-def _tree(edges: Array, ring_sizes: Array) -> _Tree:
-    # A ring repeats its last edge to fill its last leaf, since a leaf that spanned two rings would have a wide box.
-    padded = -(-ring_sizes // _EDGES_PER_LEAF) * _EDGES_PER_LEAF
-    places = np.minimum(_counting_up(padded), np.repeat(ring_sizes - 1, padded))
-    leaves = edges[places + np.repeat(ring_sizes.cumsum() - ring_sizes, padded)].reshape(-1, _EDGES_PER_LEAF, 4)
-
-    depth = (len(leaves) - 1).bit_length()
-    corners = leaves.reshape(len(leaves), -1, 2)
-    leaf_boxes = np.tile(_NO_BOX, (2**depth, 1))
-    leaf_boxes[: len(leaves)] = np.hstack([corners.min(axis=1), corners.max(axis=1)])
-    order, boxes = np.arange(2**depth), np.empty((2 ** (depth + 1), 4))
-    for level in range(depth + 1):
-        n_nodes = 2**level
-        members = leaf_boxes[order].reshape(n_nodes, -1, 4)
-        low, high = members[..., :2].min(axis=1), members[..., 2:].max(axis=1)
-        boxes[n_nodes : 2 * n_nodes] = np.hstack([low, high])
-        # Each node is halved across its longer side. The unused leaves sort last, and no search enters them.
-        along = members[np.arange(n_nodes), :, (high - low).argmax(axis=1)]
-        order = np.take_along_axis(order.reshape(n_nodes, -1), along.argsort(axis=1), axis=1).ravel()
-    return _Tree(boxes, leaves.take(order, axis=0, mode="clip"))
+@kernel(allocates=False)
+def _measure_runs(points: Array, offsets: Array, shapes: Array, trees: Trees, waiting: Array, distances: Array) -> None:
+    for i in range(len(shapes)):
+        start, stop = offsets[i], offsets[i + 1]
+        first, last = trees.first[shapes[i]], trees.first[shapes[i] + 1]
+        if first < last:
+            boxes, leaves = trees.boxes[2 * first : 2 * last], trees.leaves[first:last]
+            _nearest_edges(points[start:stop], boxes, leaves, waiting, distances[start:stop])
 
 
 @kernel(allocates=False)
@@ -165,7 +157,7 @@ def _to_box(boxes: Array, node: int, x: float, y: float) -> float:
 def _to_leaf(leaves: Array, leaf: int, x: float, y: float) -> float:
     """Return the squared distance to the nearest of a leaf's edges."""
     least = np.inf
-    for edge in range(_EDGES_PER_LEAF):
+    for edge in range(SIDES_PER_LEAF):
         x0, y0 = leaves[leaf, edge, 0], leaves[leaf, edge, 1]
         run_x, run_y = leaves[leaf, edge, 2] - x0, leaves[leaf, edge, 3] - y0
         # The share of the edge at which it is nearest. A corner that is given twice makes an edge of no length.

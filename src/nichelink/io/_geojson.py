@@ -11,8 +11,9 @@ from typing import Any
 
 import pandas as pd
 
+from nichelink._data.canvas import describe_images
 from nichelink._data.cohort import Cohort
-from nichelink._data.shapes import describe_images, pixel_sizes
+from nichelink._data.shapes import pixel_sizes
 from nichelink._data.stored_shapes import class_colors, shapes_under
 from nichelink._spatial.geometry import moved, scaling
 from nichelink._utils.checks import listing

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from nichelink._data.annotations import annotate_cells
+from nichelink._data.canvas import BOX, describe_images
 from nichelink._data.cohort import Cohort
+from nichelink._data.shape_sources import Shapes
 from nichelink._data.shape_units import Overlay, refuse_misses
-from nichelink._data.shapes import BOX, Shapes, describe_images
 from nichelink._results.frames import check_width
 from nichelink._results.keys import check_key
 from nichelink._results.shapes import AnnotationParams, AnnotationRecord, StoredShapes
@@ -22,6 +23,7 @@ from nichelink._spatial.geometry import merged
 from nichelink._spatial.polygons import contains
 from nichelink._tables.values import warn_if_spelled_twice
 from nichelink._utils.checks import listing, require_room, warn
+from nichelink._utils.groups import group_rows
 from nichelink._utils.types import Data
 
 _FEWER_CLASSES = "Give the shapes a few classes, instead of a name each"
@@ -111,15 +113,19 @@ def _check_images(slides: Slides, table: pd.DataFrame) -> None:
 
 def _check_piece(table: pd.DataFrame, cohort: Cohort) -> tuple[list[str], list[Overlay] | None]:
     """Return the images without shapes and, unless a shape holds a cell, the others."""
-    drawn = dict(list(table[table["image"].isin(cohort.images.names)].groupby("image")))
-    bare = [image for image in cohort.images.names if image not in drawn]
-    for image, own in drawn.items():
-        points = cohort.coordinates[cohort.image_rows(image)]
-        if contains(points, own["geometry"].iloc[0]).any() or contains(points, merged(own["geometry"])).any():
+    names, geometry = cohort.images.names, table["geometry"].to_numpy()
+    shapes_of = group_rows(pd.Index(names).get_indexer(table["image"]), len(names))
+    n_shapes = np.diff(shapes_of.offsets)
+    bare = [names[code] for code in np.flatnonzero(n_shapes == 0).tolist()]
+    drawn = sorted(np.flatnonzero(n_shapes).tolist(), key=names.__getitem__)
+    for code in drawn:
+        points, own = cohort.coordinates.take(cohort.rows_by_image.of(code), axis=0), geometry[shapes_of.of(code)]
+        if contains(points, own[0]).any() or contains(points, merged(own)).any():
             return bare, None
     images = describe_images(cohort)[0]
     overlays = []
-    for image, own in drawn.items():
+    for code in drawn:
+        image, own = names[code], table.iloc[shapes_of.of(code)]
         unit = own["microns_per_pixel"].fillna(images.at[image, "microns_per_unit"]).iloc[0]
         box = images.loc[image, BOX].to_numpy(np.float64)
         overlays.append(Overlay(image, own["geometry"].to_numpy(), box, images.at[image, "n_cells"], unit))

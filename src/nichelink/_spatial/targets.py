@@ -1,0 +1,104 @@
+"""The nearest cell to points that are no cells, in one image and in 2D."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from nichelink._spatial.index import Y_HIGH, Y_LOW, index_images
+from nichelink._utils.groups import Groups
+from nichelink._utils.kernels import kernel
+from nichelink._utils.types import Array
+
+
+class Targets(NamedTuple):
+    """Cells in the strips of an `Index`, from the lowest strip up."""
+
+    x: Array
+    y: Array
+    row: Array
+    offsets: Array
+    bounds: Array
+
+    @classmethod
+    def of(cls, xy: Array) -> "Targets":
+        """Sort an image's cells."""
+        n_cells = len(xy)
+        index = index_images(xy, Groups(np.arange(n_cells), np.array([0, n_cells])))
+        return cls(index.axes[0][:n_cells], index.axes[1][:n_cells], index.row, index.strip_offsets, index.strip_bounds)
+
+    def only(self, is_kept: Array) -> "Targets":
+        """Keep some of the cells, which are marked in their present order."""
+        kept = np.flatnonzero(is_kept)
+        return Targets(self.x[kept], self.y[kept], self.row[kept], np.searchsorted(kept, self.offsets), self.bounds)
+
+    def nearest(self, points: Array, limits: Array | None = None) -> tuple[Array, Array]:
+        """Return each point's distance to its nearest cell, and that cell's place here. The points must ascend in x.
+
+        A point with no cell within its limit gets that limit, and -1.
+        """
+        squared = np.full(len(points), np.inf) if limits is None else limits**2
+        nearest = np.empty(len(points), np.int64)
+        if len(points):
+            _sweep(self, points, np.empty(len(self.bounds), np.int64), squared, nearest)
+        return np.sqrt(squared, out=squared), nearest
+
+
+@kernel(allocates=False, fastmath={"nnan", "nsz"})
+def _sweep(targets: Targets, points: Array, cursors: Array, squared: Array, nearest: Array) -> None:
+    """Search from each point's own strip up and then down, until no strip can hold a closer cell.
+
+    A strip's cursor is its first cell that is not left of the point, so it only ever moves on.
+    """
+    bounds, n_strips = targets.bounds, len(cursors)
+    for strip in range(n_strips):
+        first = targets.offsets[strip]
+        cursors[strip] = first + _n_below(targets.x[first : targets.offsets[strip + 1]], points[0, 0])
+    for point in range(len(points)):
+        x, y = points[point, 0], points[point, 1]
+        best, found = squared[point], -1
+        own = _n_below(bounds[:, Y_HIGH], y)
+        for strip in range(own, n_strips):
+            gap = max(bounds[uint64(strip), Y_LOW] - y, 0.0)
+            if gap * gap >= best:
+                break
+            best, found = _search_strip(targets, uint64(strip), cursors, x, y, gap * gap, best, found)
+        for strip in range(own - 1, -1, -1):
+            gap = y - bounds[uint64(strip), Y_HIGH]
+            if gap * gap >= best:
+                break
+            best, found = _search_strip(targets, uint64(strip), cursors, x, y, gap * gap, best, found)
+        squared[point], nearest[point] = best, found
+
+
+@kernel(allocates=False, forceinline=True)
+def _n_below(ascending: Array, value: float) -> int:
+    """Bisect by arithmetic, since a branch would be mispredicted."""
+    first, n_left = 0, len(ascending)
+    while n_left > 1:
+        half = n_left >> 1
+        first += half * (ascending[uint64(first + half - 1)] < value)
+        n_left -= half
+    return first + (n_left == 1 and ascending[uint64(first)] < value)
+
+
+@kernel(allocates=False, forceinline=True, fastmath={"nnan", "nsz"})
+def _search_strip(
+    targets: Targets, strip: int, cursors: Array, x: float, y: float, squared_gap: float, best: float, found: int
+) -> tuple[float, int]:
+    """Walk outwards from the cursor, to the right and then to the left. Return the new `best` and `found`."""
+    first, stop, cursor = targets.offsets[strip], targets.offsets[strip + uint64(1)], cursors[strip]
+    while cursor < stop and targets.x[uint64(cursor)] < x:
+        cursor += 1
+    cursors[strip] = cursor
+    for begin, end, step in ((cursor, stop, 1), (cursor - 1, first - 1, -1)):
+        cell = begin
+        while cell != end:
+            dx, dy = targets.x[uint64(cell)] - x, targets.y[uint64(cell)] - y
+            if dx * dx + squared_gap >= best:
+                break
+            squared = dx * dx + dy * dy
+            found = cell if squared < best else found
+            best = min(best, squared)
+            cell += step
+    return best, found
