@@ -1,5 +1,8 @@
 """Files that are read in several batches."""
 
+import csv
+import io
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -10,6 +13,7 @@ from hypothesis import strategies as st
 
 import nichelink as nl
 from nichelink._tables import sources
+from nichelink._tables.blocks import end_of_whole_rows
 from nichelink._tables.values import convert
 
 N_ROWS = 12_000
@@ -71,3 +75,41 @@ def test_one_code_among_numbers_makes_them_text(numbers, code):
     expected = [None if text is None else float(text) for text in numbers]
     assert convert(pa.array(numbers, pa.string()), "auto", ".").to_pylist() == expected
     assert convert(pa.array([*numbers, code]), "auto", ".").to_pylist()[-1] == code.strip()
+
+
+@given(st.text('a,"\n\r', max_size=25))
+def test_blocks_end_where_pythons_reader_ends_a_row(text):
+    def ends_a_row(end):
+        # A line that is added becomes a row of its own only if no quoted value is open.
+        return text[end - 1] in "\r\n" and list(csv.reader(io.StringIO(text[:end] + "z", newline="")))[-1] == ["z"]
+
+    expected = max(filter(ends_a_row, range(1, len(text) + 1)), default=0)
+    assert end_of_whole_rows(text.encode(), ",") == expected
+
+
+@pytest.mark.parametrize(("encoding", "line_end"), [("utf-8", "\n"), ("utf-16", "\r\n"), ("cp1252", "\r")])
+def test_quoted_line_breaks_survive_the_cuts(tmp_path, encoding, line_end):
+    notes = {'"two\nlines, é"': "two\nlines, é", '5" core': '5" core', '"a,"': "a,", '"""b""\nc"': '"b"\nc', '""': ""}
+    written = np.random.default_rng(0).choice(list(notes), N_ROWS)
+    rows = ["x,y,note", *(f"{i}.5,2.5,{note}" for i, note in enumerate(written)), *[""] * 40_000]
+    (tmp_path / "cells.csv").write_bytes(line_end.join(rows).encode(encoding))
+    cells = nl.io.read_cells(tmp_path / "cells.csv", microns_per_pixel=1)
+    assert cells.obsm["spatial"][:, 0].tolist() == [i + 0.5 for i in range(N_ROWS)]
+    assert cells.obs["note"].astype(object).fillna("").tolist() == [notes[note] for note in written]
+
+
+def test_a_quote_that_never_closes_is_named(tmp_path):
+    rows = ["1.5,2.5,a"] * N_ROWS
+    rows[1_000] = '7.5,2.5,"b'
+    (tmp_path / "cells.csv").write_text("\n".join(["x,y,note", *rows]))
+    with pytest.raises(ValueError, match=r"does not end, which starts '7\.5,2\.5,\"b"):
+        nl.io.read_cells(tmp_path / "cells.csv", microns_per_pixel=1)
+
+
+def test_late_spellings_give_the_same_values_as_plain_ones(tmp_path):
+    values, calls = np.arange(N_ROWS) / 8, np.arange(N_ROWS) % 2
+    age = np.repeat([61.1, 70.3], N_ROWS // 2)
+    cells = read(tmp_path, roi=age.round(), age=age, CD8=[*values[:-1], "−2.5"], CD8_pos=[*calls[:-1], "Positive"])
+    assert cells.X[:, 0].tolist() == [*values[:-1], -2.5]
+    assert cells.layers["positive"][:, 0].tolist() == [*calls[:-1], True]
+    assert cells.obs["age"].tolist() == age.tolist()

@@ -54,6 +54,8 @@ class Layout:
     """Whether those columns keep their letter case."""
     undecided: set[int] = field(default_factory=set)
     """Those of them that may be measurements, which only all their values can show."""
+    fractional: set[int] = field(default_factory=set)
+    """Those of the undecided that are measurements unless a later row holds a word."""
 
 
 LayoutT = TypeVar("LayoutT", bound=Layout)
@@ -192,7 +194,10 @@ def _read_table(table: Table, layout: Layout, as_text: set[int], microns_per_uni
         kinds |= dict.fromkeys(columns.values(), "float32" if group in CELL_PARTS else "call")
     others = [i for i, title in enumerate(table.header) if title and i not in kinds and i not in layout.ignored]
     for i in others:
-        kinds[i] = "text" if i in as_text or is_id(table.header[i]) else "auto"
+        if i in as_text or is_id(table.header[i]):
+            kinds[i] = "text"
+        else:
+            kinds[i] = "float32 or text" if i in layout.fractional else "auto"
     signed = [i for i in as_text if kinds.get(i) == "call"]
     may_be_ids = [i for i in others if not is_id(table.header[i])]
     values = table.read(kinds | dict.fromkeys(signed, "text"), may_be_ids=may_be_ids)
@@ -208,7 +213,7 @@ def _read_table(table: Table, layout: Layout, as_text: set[int], microns_per_uni
     _refuse_totals(table, values.values())
 
     for i in others:
-        if kinds[i] == "auto":
+        if kinds[i] != "text":
             may_be_marker = i in layout.undecided and _is_text_that_varies(values[i], obs.get("image"))
             warn_if_nearly_numbers(values[i], table.header[i], may_be_marker=may_be_marker)
     titles = [table.header[i] for i in others]

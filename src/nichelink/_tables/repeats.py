@@ -29,11 +29,9 @@ def merge_repeats(cells: Cells, *, same: Sequence[str], across: Sequence[str]) -
 
     Rows that also agree in the columns `across`, if there are any, come from one analysis and stay distinct cells.
     """
-    first_row = _first_rows(cells, same, across)
-    is_repeat = first_row != np.arange(len(first_row))
-    if not is_repeat.any():
+    repeats, firsts = _repeated_rows(cells, same, across)
+    if not len(repeats):
         return
-    repeats, firsts = np.flatnonzero(is_repeat), first_row[is_repeat]
     files = listing(cells.obs["file"][np.concatenate([firsts, repeats])].unique(), 4)
 
     for columns in cells.measured.values():
@@ -50,7 +48,9 @@ def merge_repeats(cells: Cells, *, same: Sequence[str], across: Sequence[str]) -
             _fill_gaps(values, firsts, repeats)
         elif name != "file":
             cells.obs[name] = _join_labels(values, firsts, repeats)
-    cells.keep(~is_repeat)
+    is_first = np.ones(len(cells.position), bool)
+    is_first[repeats] = False
+    cells.keep(is_first)
     warn(f"{len(repeats):,} rows of {files} repeat a cell. Each cell is read once, with the labels of all its rows.")
 
 
@@ -58,7 +58,7 @@ def refuse_segmented_twice(files: Sequence[Cells]) -> None:
     """Refuse files that hold the same cells under the same image name, such as a table per mask."""
     by_image: dict[str, list[tuple[str, Array]]] = {}
     for cells in files:
-        for name, rows in _rows_by_label(cells.obs["image"]):
+        for name, rows in rows_by_label(cells.obs["image"]):
             by_image.setdefault(_IMAGE_SUFFIX.sub("", name), []).append((cells.file, cells.position[rows]))
     for name, parts in by_image.items():
         _refuse_twins(name, parts)
@@ -69,12 +69,13 @@ def refuse_merged_twice(cells: Cells, field: str) -> None:
     files = cells.obs["file"]
     if len(files.categories) == 1:
         return
-    for name, rows in _rows_by_label(cells.obs[field]):
-        parts = [(file, cells.position[rows[own]]) for file, own in _rows_by_label(files[rows])]
+    for name, rows in rows_by_label(cells.obs[field]):
+        parts = [(file, cells.position[rows[own]]) for file, own in rows_by_label(files[rows])]
         _refuse_twins(name, parts)
 
 
-def _rows_by_label(labels: pd.Categorical) -> Iterator[tuple[str, Array]]:
+def rows_by_label(labels: pd.Categorical) -> Iterator[tuple[str, Array]]:
+    """Yield each label that occurs, with its rows."""
     order = np.argsort(labels.codes, kind="stable")
     for rows in np.split(order, np.flatnonzero(np.diff(labels.codes[order])) + 1):
         yield str(labels[rows[0]]), rows
@@ -109,19 +110,23 @@ def _patch(points: Array, middle: Array, size: int) -> Array:
     return points[np.argpartition(distance, size)[:size]]
 
 
-def _first_rows(cells: Cells, same: Sequence[str], across: Sequence[str]) -> Array:
-    """Return, for each row, the first row of its cell."""
-    first_row = np.arange(len(cells.position))
+def _repeated_rows(cells: Cells, same: Sequence[str], across: Sequence[str]) -> tuple[Array, Array]:
+    """Return the rows that repeat a cell, and the first row of each one's cell."""
     x, y = cells.position[:, :2].round(_POSITION_DECIMALS).T
-    # One number per position finds the few rows that are worth a closer look.
-    rows = np.flatnonzero(pd.Series(x + np.pi * y).duplicated(keep=False))
+    # One number per position finds the few rows that are worth a closer look. Sorting beats a hash table of millions.
+    place = x + np.pi * y
+    ordered = np.sort(place)
+    shared = ordered[1:][ordered[1:] == ordered[:-1]]
+    rows = np.flatnonzero(pd.Index(place, copy=False).isin(shared))
+    if not len(rows):
+        return rows, rows
     same, across = ([name for name in names if name in cells.obs] for names in (same, across))
     table = pd.DataFrame({name: pd.factorize(cells.obs[name][rows])[0] for name in [*same, *across]})
     table = table.assign(x=x[rows], y=y[rows], row=rows)
     key = [*same, "x", "y"]
     table["occurrence"] = table.groupby([*key, *across]).cumcount() if across else 0
-    first_row[rows] = table.groupby([*key, "occurrence"])["row"].transform("first")
-    return first_row
+    firsts = table.groupby([*key, "occurrence"])["row"].transform("first").to_numpy()
+    return rows[firsts != rows], firsts[firsts != rows]
 
 
 def _fill_gaps(values: Any, firsts: Array, repeats: Array) -> None:

@@ -4,22 +4,22 @@ import csv
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet
 from bs4 import UnicodeDammit
 
+from nichelink._tables.blocks import TextFile
 from nichelink._tables.decimals import decimal_mark, doubtful_points
 from nichelink._tables.files import first_bytes, naming, open_bytes, require_modest_expansion, uncompressed
 from nichelink._tables.headers import TITLE_ROWS, Header, Rows, count_rows_of_units, find_header
 from nichelink._tables.workbooks import StoredFraction, read_workbook
 from nichelink._utils.checks import listing, require_key, warn
-from nichelink._utils.missing import MISSING
 from nichelink._utils.names import loose
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -31,8 +31,12 @@ _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 _SAMPLE_ROWS = 300
 _HEAD_BYTES = 2**22
 _LEAST_BYTES_PER_ROW = 16
-_BATCH_BYTES_PER_COLUMN = 2**16
+_BATCH_BYTES_PER_COLUMN = 2**15
 _LEAST_BATCH_BYTES, _MOST_BATCH_BYTES = 2**21, 2**24
+
+Batch = Callable[[], list[pa.Array]]
+"""Returns the columns of a run of rows. Any thread may call it."""
+Types = Mapping[int, pa.DataType]
 
 
 class Source(NamedTuple):
@@ -41,8 +45,8 @@ class Source(NamedTuple):
     header: list[str]
     sample: Rows
     """Its first rows, as text."""
-    batches: Callable[[list[int]], Iterable[list[pa.Array]]]
-    """Yields the columns at the given positions, a run of rows at a time."""
+    batches: Callable[[Types], Iterable[Batch]]
+    """Yields the columns at the given positions. Their types are wishes, which a source grants only to save time."""
     decimal: str | None = "."
     """The decimal mark, or None where the first rows leave it in doubt."""
     doubtful: Mapping[int, str] = {}
@@ -106,8 +110,8 @@ def from_rows(rows: Rows, wanted: set[str]) -> Source:
     body = body[count_rows_of_units(body[:_SAMPLE_ROWS]) :]
     sample = body[:_SAMPLE_ROWS]
 
-    def batches(columns: list[int]) -> Iterable[list[pa.Array]]:
-        return [[pa.array([row[i] or None for row in body], pa.string()) for i in columns]]
+    def batches(columns: Types) -> Iterable[Batch]:
+        return [lambda: [pa.array([row[i] or None for row in body], pa.string()) for i in columns]]
 
     # Where fractions are stored as numbers, a comma is in a cell that the spreadsheet itself took for text.
     stores_fractions = any(StoredFraction in map(type, row) for row in body)
@@ -187,44 +191,9 @@ def _from_text(path: Path, head: bytes, wanted: set[str]) -> Source:
     size = max(_LEAST_BATCH_BYTES, _BATCH_BYTES_PER_COLUMN * len(header))
     size = min(size, _MOST_BATCH_BYTES) if decimal == "." else _MOST_BATCH_BYTES
 
-    def batches(columns: list[int]) -> Iterable[list[pa.Array]]:
-        if not has_rows:
-            return []
-        names = [str(i) for i in range(len(header))]
-        read = pyarrow.csv.ReadOptions(column_names=names, skip_rows=n_lines, encoding=encoding, block_size=size)
-        return _stream_text(path, read, separator, [names[i] for i in columns])
-
+    file = TextFile(path, encoding or "utf-8", separator, len(header), n_lines, size, is_plain=decimal == ".")
+    batches = file.batches if has_rows else lambda _: []
     return Source([name.strip() for name in header], sample, batches, decimal, doubtful_points(sample))
-
-
-def _stream_text(path: Path, read: Any, separator: str, names: list[str]) -> Iterator[list[pa.Array]]:
-    uneven = []
-
-    def skip_if_blank(row: Any) -> str:
-        if not row.text.strip(f" \t\x1a{separator}"):
-            return "skip"
-        uneven.append(row)
-        return "error"
-
-    parsing = pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip_if_blank)
-    as_text = pyarrow.csv.ConvertOptions(
-        column_types=dict.fromkeys(names, pa.string()),
-        include_columns=names,
-        null_values=MISSING,
-        strings_can_be_null=True,
-    )
-    with open_bytes(path) as file:
-        try:
-            with pyarrow.csv.open_csv(file, read, parsing, as_text) as stream:
-                yield from (batch.columns for batch in stream)
-        except pa.ArrowInvalid:
-            if not uneven:
-                raise
-            row = uneven[0]
-            raise ValueError(
-                f"{path.name} has {row.expected_columns} columns, but {row.actual_columns} in the row "
-                f"{row.text[:80]!r}. Correct or remove that row or, if the file is truncated, export it again."
-            ) from None
 
 
 def _plain(column: pa.Array) -> pa.Array:
@@ -246,12 +215,17 @@ def _from_parquet(path: Path) -> Source:
     require_modest_expansion(path.name, path.stat().st_size, parquet.metadata.num_rows * _LEAST_BYTES_PER_ROW)
     header = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level")]
 
-    def batches(columns: list[int], size: int = 2**18) -> Iterator[list[pa.Array]]:
+    def batches(columns: Iterable[int], size: int = 2**18) -> Iterator[Batch]:
         names = [header[i] for i in columns]
         for batch in parquet.iter_batches(size, columns=names):
-            yield [_plain(batch[name]) for name in names]
+            yield partial(_plain_columns, batch, names)
 
-    return Source(header, _sample(next(batches(list(range(len(header))), _SAMPLE_ROWS), [])), batches)
+    first = next(batches(range(len(header)), _SAMPLE_ROWS), None)
+    return Source(header, _sample(first()) if first else [], batches)
+
+
+def _plain_columns(batch: pa.RecordBatch, names: list[str]) -> list[pa.Array]:
+    return [_plain(batch[name]) for name in names]
 
 
 def _from_frame(frame: pd.DataFrame) -> Source:
@@ -261,7 +235,8 @@ def _from_frame(frame: pd.DataFrame) -> Source:
         column = pa.array(values.astype("string") if values.dtype == object else values)
         return _plain(column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column)
 
+    def batches(columns: Types) -> Iterable[Batch]:
+        return [lambda: [arrow(frame.iloc[:, i]) for i in columns]]
+
     sample = _sample(arrow(values) for _, values in frame.head(_SAMPLE_ROWS).items())
-    return Source(
-        [str(name).strip() for name in frame], sample, lambda columns: [[arrow(frame.iloc[:, i]) for i in columns]]
-    )
+    return Source([str(name).strip() for name in frame], sample, batches)

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nichelink._tables.files import naming
-from nichelink._tables.sources import Source
-from nichelink._tables.values import BadValueError, Kind, convert, is_partly_text, join
+from nichelink._tables.sources import Batch, Source
+from nichelink._tables.values import PLAIN_TYPES, BadValueError, Kind, convert, is_partly_text, join
 from nichelink._utils.checks import listing, warn
 from nichelink._utils.missing import MISSING
 from nichelink._utils.names import loose
@@ -85,19 +85,20 @@ class Table:
         return values
 
     def _convert(self, kinds: Mapping[int, Kind]) -> list[dict[int, pa.Array]]:
-        """Return the columns of each batch of rows. One batch is converted while the next is parsed."""
+        """Return the columns of each batch of rows, which threads parse and convert side by side."""
 
-        def convert_batch(batch: list[pa.Array]) -> dict[int, pa.Array]:
+        def convert_batch(batch: Batch) -> dict[int, pa.Array]:
             converted = {}
-            for (i, kind), column in zip(kinds.items(), batch, strict=True):
+            for (i, kind), column in zip(kinds.items(), batch(), strict=True):
                 try:
                     converted[i] = convert(column, kind, self._decimal)
                 except BadValueError as error:
                     raise ValueError(f"{self.name}, column {self.header[i]!r}: {error}.") from None
             return converted
 
+        types = {i: PLAIN_TYPES[kind] for i, kind in kinds.items()}
         with naming(self.name):
-            converted = streamed(convert_batch, self._batches(list(kinds)))
+            converted = streamed(convert_batch, self._batches(types))
             return list(with_progress(converted, None, f"Reading {self.name}"))
 
 

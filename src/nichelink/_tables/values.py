@@ -17,8 +17,18 @@ from nichelink._utils.checks import listing, warn
 from nichelink._utils.missing import MISSING
 from nichelink._utils.types import Array
 
-Kind = Literal["float32", "float64", "call", "text", "auto"]
+Kind = Literal["float32", "float64", "call", "text", "auto", "float32 or text"]
 """``"auto"`` gives numbers or booleans where every value is one, and text otherwise."""
+
+PLAIN_TYPES: dict[Kind, pa.DataType] = {
+    "float32": pa.float32(),
+    "float64": pa.float64(),
+    "call": pa.bool_(),
+    "text": pa.dictionary(pa.int32(), pa.string()),
+    "auto": pa.string(),  # Only the spelling tells the id 007 from a number.
+    "float32 or text": pa.float32(),
+}
+"""What each kind may be parsed to before `convert` sees it."""
 
 YES, NO = ["true", "yes", "positive", "pos", "+"], ["false", "no", "negative", "neg", "-"]
 
@@ -121,7 +131,7 @@ def _tidy(column: pa.Array) -> pa.Array:
 
 def _numbers(column: pa.Array, dtype: str, decimal: str | None) -> pa.Array:
     if not pa.types.is_string(column.type):
-        return column.cast(dtype, safe=False)
+        return column if column.type == dtype else column.cast(dtype, safe=False)
     if decimal == ".":
         try:
             return column.cast(dtype)
@@ -223,21 +233,32 @@ def _are_true_or_false(column: pa.Array) -> bool:
     return set(pc.utf8_lower(_tidy(column.unique())).to_pylist()) <= {"true", "false", None}
 
 
+def _text(column: pa.Array) -> pa.Array:
+    encoded = column if column.type == PLAIN_TYPES["text"] else column.cast(pa.string()).dictionary_encode()
+    labels = encoded.dictionary
+    if not pc.all(pc.string_is_ascii(labels), min_count=0).as_py():
+        labels = pa.array(list(map(plain_label, labels.to_pylist())), pa.string())
+    tidy = _tidy(labels)
+    if tidy.equals(encoded.dictionary):
+        return encoded
+    tidy = tidy.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(tidy.indices.take(encoded.indices), tidy.dictionary)
+
+
 def convert(column: pa.Array, kind: Kind, decimal: str | None) -> pa.Array:
     """Convert one batch of a column."""
     if kind == "text":
-        encoded = column.cast(pa.string()).dictionary_encode()
-        labels = encoded.dictionary
-        if not pc.all(pc.string_is_ascii(labels), min_count=0).as_py():
-            labels = pa.array(list(map(plain_label, labels.to_pylist())), pa.string())
-        tidy = _tidy(labels)
-        if tidy.equals(encoded.dictionary):
-            return encoded
-        tidy = tidy.dictionary_encode()
-        return pa.DictionaryArray.from_arrays(tidy.indices.take(encoded.indices), tidy.dictionary)
+        return _text(column)
     if kind == "call":
         return _calls(column, decimal)
-    return _auto(column, decimal) if kind == "auto" else _measurements(column, kind, decimal)
+    if kind == "auto":
+        return _auto(column, decimal)
+    if kind == "float32 or text":
+        try:
+            return _numbers(column, "float32", decimal)
+        except NotANumberError:
+            return _text(column)
+    return _measurements(column, kind, decimal)
 
 
 def _types(batches: Sequence[pa.Array]) -> set[pa.DataType]:

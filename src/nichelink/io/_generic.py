@@ -1,5 +1,6 @@
 """Tables with one named column per marker: MCMICRO's, and anyone's."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,9 @@ _EXPECTED = [*axis_names("x"), *axis_names("y"), *(name for platform in PLATFORM
 _MASK = re.compile(r"(.+?)[_ ](cell|nuclei|cyto)(?: ?ring)?(?: ?mask)?", re.IGNORECASE)
 _MASK_PARTS = {"cell": "cell", "nuclei": "nucleus", "cyto": "cytoplasm"}
 _NUCLEAR = "_nuclear"
+_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
+_ROWS_PROBED = 20
+_FLOAT32_PRECISION = 1e-6
 _BINARY = {"0", "1", "0.0", "1.0", "0,0", "1,0", "true", "false"}
 
 
@@ -258,6 +262,24 @@ def _add_markers(table: Table, layout: _Layout) -> None:
         layout.ignored.clear()
         excluded = {i for i, _ in table.matching(layout.platform.not_markers)}
         layout.undecided = marker_columns(table.header) - excluded
+        if not layout.platform.mask:  # Otherwise the first rows may be among those that are left out.
+            layout.fractional = _varying_fractions(table, layout)
+
+
+def _varying_fractions(table: Table, layout: Layout) -> set[int]:
+    """Return the undecided columns whose fractions differ among the first cells of the first image.
+
+    These will go to ``X``, so they can be parsed straight to its type.
+    """
+    ids = [i for i in layout.text.values() if i is not None]
+    first_rows = table.sample[:_ROWS_PROBED]
+    rows = [row for row in first_rows if all(row[i] == first_rows[0][i] for i in ids)]
+    found = set()
+    for i in layout.undecided:
+        fractions = [float(row[i]) for row in rows if _FRACTION.fullmatch(row[i])]
+        if fractions and not math.isclose(min(fractions), max(fractions), rel_tol=_FLOAT32_PRECISION):
+            found.add(i)
+    return found
 
 
 def _describe_mcmicro(table: Table) -> _Layout:

@@ -9,9 +9,10 @@ from anndata import AnnData
 from nichelink._tables.cells import Cells, Layout, NotCellsError, read_files
 from nichelink._tables.joining import concatenate, relabel
 from nichelink._tables.names import Paths
-from nichelink._tables.repeats import merge_repeats, refuse_merged_twice
+from nichelink._tables.repeats import merge_repeats, refuse_merged_twice, rows_by_label
 from nichelink._tables.table import Table
 from nichelink._utils.names import loose
+from nichelink._utils.types import Array
 from nichelink.io._cells import Intensity, split_dye, to_anndata
 
 _POSITION = ("Cell X Position", "Cell Y Position")
@@ -94,18 +95,18 @@ def _name_images(cells: Cells, layout: Layout) -> None:
     sample = cells.obs.get("image", field)
     if pd.isna(field).any():
         field = pd.Categorical(np.where(pd.isna(field), sample, field))
-    middles = pd.DataFrame(cells.position).groupby(field.codes).median().to_numpy()
-    samples = pd.Series(sample).groupby(field.codes).first()
-    names = []
-    for name, middle, sample_name in zip(field.categories, middles, samples, strict=True):
-        match = _FIELD.match(name)
-        stage = np.array([match[2], match[3]], float) if match else np.zeros(2)
-        if match and layout.in_microns and np.linalg.norm(middle - stage) < np.linalg.norm(stage) / 2:
+    slides = {}
+    for name, rows in rows_by_label(field) if layout.in_microns else ():
+        if (match := _FIELD.match(name)) and _lie_near(cells.position[rows], np.array(match.groups()[1:], float)):
             # A core of a tissue microarray is named in the field, and not in the sample.
-            names.append(sample_name if sample_name.rpartition(".")[0] == match[1] else match[1])
-        else:
-            names.append(name)
-    cells.obs |= {"image": relabel(field, names), "field": field}
+            sample_name = sample[rows[0]]
+            slides[name] = sample_name if sample_name.rpartition(".")[0] == match[1] else match[1]
+    cells.obs |= {"image": relabel(field, (slides.get(name, name) for name in field.categories)), "field": field}
+
+
+def _lie_near(position: Array, stage: Array) -> bool:
+    """Tell whether a field's cells lie at its place on the slide, instead of near its own corner."""
+    return bool(np.linalg.norm(np.median(position, axis=0) - stage) < np.linalg.norm(stage) / 2)
 
 
 def _move_calls(cells: Cells) -> None:
