@@ -87,7 +87,8 @@ class _Scaled:
         self._factors = factors
 
     def __getitem__(self, rows: slice) -> Array:
-        return dense(self._values[rows]) * np.nan_to_num(dense(self._factors[rows]), nan=1)
+        factors = dense(self._factors[rows])
+        return dense(self._values[rows]) * np.where(np.isnan(factors), 1, factors)
 
 
 def _allow_in_regions(adata: AnnData, source: Any, described: pd.DataFrame) -> tuple[Any, pd.DataFrame]:

@@ -178,7 +178,7 @@ def holds_counts(values: Any) -> bool:
         return False
     sample = _sample(values)
     sample = sample[np.isfinite(sample) & (sample != 0)]
-    if not len(sample) or sample.min() < 0 or sample.max() <= 1 or (sample % 1).any():
+    if not len(sample) or sample.min() < 0 or sample.max() <= 1 or (sample != np.floor(sample)).any():
         return False
     return bool(values.shape[1] >= FEWEST_GENES or np.median(sample) < _BRIGHT)
 

@@ -65,9 +65,13 @@ def _storable(value: Any) -> Any:
         return {name: _storable(item) for name, item in given.items() if item is not None}
     if isinstance(value, pd.DataFrame):
         # Text becomes categorical, the one form that keeps missing values in every format and pandas version.
-        text = [name for name, dtype in value.dtypes.items() if pd.api.types.is_string_dtype(dtype)]
-        table = value.reset_index(drop=True)
-        return table.assign(**{name: as_categorical(table[name]) for name in text})
+        columns = {
+            name: as_categorical(values)
+            if pd.api.types.is_string_dtype(values.dtype)
+            else values.reset_index(drop=True)
+            for name, values in value.items()
+        }
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(value)))
     if isinstance(value, list | tuple):
         is_text = len(value) > 0 and isinstance(value[0], str)
         return np.array(value, dtype=object if is_text else None)

@@ -205,9 +205,10 @@ class Predictions(NamedTuple):
         """Average each patient's rows."""
         n = int(patient.max()) + 1
         first = first_rows(patient, n)
-        means: dict[str, Any] = {name: group_means(values, patient, n) for name, values in self._of_rows().items()}
-        means.update(y=self.y[first], strata=None if self.strata is None else self.strata[first])
-        return self._replace(**means)
+        of_rows = self._of_rows()
+        firsts = {name: of_rows.pop(name)[first] for name in ("y", "strata") if name in of_rows}
+        means: dict[str, Any] = {name: group_means(values, patient, n) for name, values in of_rows.items()}
+        return self._replace(**firsts, **means)
 
     def resampled(self, counts: Array, patient: Array) -> dict[str, Array]:
         """Score resamples, given as resamples × patients of counts."""

@@ -1,5 +1,6 @@
 """How far counts lie from a normal distribution."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,9 +24,29 @@ class Steps(NamedTuple):
         return float(np.maximum(self.share - normal, normal - feet).max())
 
 
-def raw_and_logged(counts: Array) -> dict[str, Steps]:
-    """Return the ECDFs of the counts above zero and of their log(1 + x), or nothing if they don't vary."""
-    values, n_each = np.unique(counts[counts > 0], return_counts=True)
+class Tally(NamedTuple):
+    """The distinct counts above zero, in ascending order, and how many cells have each."""
+
+    values: Array
+    n_each: Array
+
+
+def tally(counts: Array) -> Tally:
+    """Tally some cells' counts."""
+    values, n_each = np.unique(counts, return_counts=True)
+    return Tally(values[values > 0], n_each[values > 0])
+
+
+def pooled(tallies: Sequence[Tally]) -> Tally:
+    """Add up tallies."""
+    values, place = np.unique(np.concatenate([each.values for each in tallies]), return_inverse=True)
+    n_each = np.bincount(place, np.concatenate([each.n_each for each in tallies]))
+    return Tally(values, n_each.astype(np.int64))
+
+
+def raw_and_logged(counts: Tally) -> dict[str, Steps]:
+    """Return the ECDFs of the counts and of their log(1 + x), or nothing if they don't vary."""
+    values, n_each = counts
     if len(values) < 2:
         return {}
     n = n_each.sum()

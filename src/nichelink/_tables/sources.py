@@ -140,7 +140,8 @@ def _find_separator(text: str, wanted: set[str]) -> tuple[str, Header]:
         except csv.Error:  # With the wrong separator, a wide row is one overlong value.
             return Header(0, 0, 0)
 
-    found = {separator: header_with(separator) for separator in ",\t;|"}
+    # A mark that the text lacks would leave each line whole. Commas stand for all of those, in a table of one column.
+    found = {separator: header_with(separator) for separator in ",\t;|" if separator in text or separator == ","}
     # R's write.table separates by spaces. They are the last resort, since names have them too.
     if not any(header.n_wanted for header in found.values()):
         spaced = header_with(" ")
@@ -192,7 +193,7 @@ def _from_text(path: Path, head: bytes, wanted: set[str]) -> Source:
     size = min(size, _MOST_BATCH_BYTES) if decimal == "." else _MOST_BATCH_BYTES
 
     file = TextFile(path, encoding or "utf-8", separator, len(header), n_lines, size, is_plain=decimal == ".")
-    batches = file.batches if has_rows else lambda _: []
+    batches = file.batches if has_rows else lambda _: iter([])
     return Source([name.strip() for name in header], sample, batches, decimal, doubtful_points(sample))
 
 

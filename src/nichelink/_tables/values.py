@@ -319,8 +319,8 @@ def _labels(column: pa.DictionaryArray) -> pd.Categorical:
     """Return the labels that occur, in their natural order."""
     used = column.indices.unique().drop_null()
     names = column.dictionary.take(used)
-    order = _natural_order(names)
+    order = _natural_order(names) if len(names) > 1 else np.arange(len(names))
     new_code = np.full(len(column.dictionary) + 1, -1, np.int32)
     new_code[used.take(order).to_numpy()] = np.arange(len(used))
     codes = new_code[column.indices.fill_null(-1).to_numpy()]
-    return pd.Categorical.from_codes(codes, pd.Index(names.take(order).to_pandas()))
+    return pd.Categorical.from_codes(codes, pd.Index(names.take(order).to_pandas()), validate=False)

@@ -69,6 +69,8 @@ def one_group(n_rows: int) -> sparse.csr_array:
 
 def group_sums(values: Array, codes: Array, n_groups: int, weights: Array | None = None) -> Array:
     """Sum the rows of `values` within each group, in float64."""
+    if values.ndim == 1 and weights is None and len(codes) and codes.min() >= 0:
+        return np.bincount(codes, values, n_groups)
     members = indicator(codes, n_groups)
     if weights is not None:
         members.data = weights[codes >= 0]

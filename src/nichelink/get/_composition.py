@@ -4,12 +4,13 @@ from typing import Literal
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from nichelink._data.calls import marker_columns, read_calls
 from nichelink._data.cohort import Cohort
 from nichelink._spatial.shares import unlabelled_part
 from nichelink._utils.checks import require_choice
-from nichelink._utils.groups import indicator, ratio
+from nichelink._utils.groups import group_rows, ratio
 from nichelink._utils.types import Data
 
 UNLABELLED = "unlabelled"
@@ -56,8 +57,11 @@ def composition(
     if marker is not None:
         codes = np.where(read_calls(cohort.adata, marker_columns(cohort.adata, [marker]))[:, 0], codes, -1)
     members, names = cohort.labels(cluster_key)
-    in_group = indicator(codes, len(groups)).astype(np.int64).T
+    # With the labels' own type of index, SciPy need not convert their matrix.
+    rows, offsets = (each.astype(members.indices.dtype) for each in group_rows(codes, len(groups)))
+    in_group = sparse.csr_array((np.ones(len(rows), np.int64), rows, offsets), shape=(len(groups), len(codes)))
     sizes = pd.DataFrame((in_group @ members).toarray(), pd.Index(groups, name=by), names)
-    if (unlabelled := in_group @ unlabelled_part(members)).any():
+    left_over = unlabelled_part(members)
+    if left_over.any() and (unlabelled := in_group @ left_over).any():
         sizes[UNLABELLED] = sizes.get(UNLABELLED, 0) + unlabelled
-    return sizes if counts else sizes.mul(ratio(1.0, in_group.sum(axis=1)), axis=0)
+    return sizes if counts else sizes.mul(ratio(1.0, np.diff(offsets)), axis=0)

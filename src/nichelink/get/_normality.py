@@ -7,9 +7,10 @@ import pandas as pd
 from scipy import stats
 
 from nichelink._data.cohort import Cohort
-from nichelink._stats.normality import Steps, raw_and_logged
+from nichelink._stats.normality import Steps, Tally, pooled, raw_and_logged, tally
 from nichelink._utils.checks import as_list, require_choice, require_key
 from nichelink._utils.groups import group_rows
+from nichelink._utils.parallel import run
 from nichelink._utils.types import Array, Data, Unit
 from nichelink.get._neighborhoods import count_table
 
@@ -59,27 +60,34 @@ def normality(
     require_choice("unit", unit, ("patient", "row"))
     counts = count_table(data, key, table_key)
     features = list(counts.columns) if feature is None else as_list(feature)
-    patient, names = Cohort(data, table_key).patients
-    rows_of_patients = list(map(group_rows(patient, len(names)).of, range(len(names))))
-
-    found = {}
     for name in features:
         require_key(name, counts.columns, "the neighbourhoods")
-        values = counts[name].to_numpy()
-        n_cells = np.count_nonzero(values)
-        raw, logged = _distances(values)
+    values, columns = counts.to_numpy(), counts.columns.get_indexer(features)
+    patient, names = Cohort(data, table_key).patients
+    rows_of_patient = group_rows(patient, len(names)).of
+
+    def tally_patient(code: int) -> list[Tally]:
+        rows = rows_of_patient(code)
+        return [tally(values[:, column][rows]) for column in columns]
+
+    by_patient = run(tally_patient, range(len(names)), "Tallying counts")
+    found = {}
+    for name, tallies in zip(features, zip(*by_patient, strict=True), strict=True):
+        everyone = pooled(tallies)
+        n_cells = int(everyone.n_each.sum())
+        raw, logged = _distances(everyone)
         if unit == "row":
             tests = {
                 "cell_pvalue_raw": stats.kstwo.sf(raw, n_cells),
                 "cell_pvalue_log": stats.kstwo.sf(logged, n_cells),
             }
         else:
-            tests = _sign_test(np.array([np.subtract(*_distances(values[rows])) for rows in rows_of_patients]))
+            tests = _sign_test(np.array([np.subtract(*_distances(own)) for own in tallies]))
         found[name] = {"n_cells": n_cells, "distance_raw": raw, "distance_log": logged, **tests}
     return pd.DataFrame.from_dict(found, orient="index").rename_axis("feature")
 
 
-def _distances(counts: Array) -> tuple[float, float]:
+def _distances(counts: Tally) -> tuple[float, float]:
     curves = raw_and_logged(counts)
     return (curves["raw"].distance(), curves["log"].distance()) if curves else (np.nan, np.nan)
 
@@ -93,7 +101,7 @@ def _sign_test(gains: Array) -> dict[str, float]:
 
 def cumulative_counts(data: Data, key: str, feature: str, table_key: str | None) -> dict[str, Steps]:
     """Return one feature's cumulative distributions, raw and logged."""
-    curves = raw_and_logged(count_table(data, key, table_key)[feature].to_numpy())
+    curves = raw_and_logged(tally(count_table(data, key, table_key)[feature].to_numpy()))
     if not curves:
         raise ValueError(f"The counts of {feature!r} above zero don't vary. Choose another feature.")
     return curves

@@ -14,7 +14,7 @@ from nichelink._results.tables import table_of
 from nichelink._stats.hazards import times_and_events
 from nichelink._stats.metrics import Predictions, curve
 from nichelink._utils.checks import require_choice, require_count, require_key
-from nichelink._utils.groups import equal_bins, is_constant_within, ratio
+from nichelink._utils.groups import equal_bins, first_rows, is_constant_within, ratio
 from nichelink._utils.types import Array, Data
 from nichelink.get._settings import settings
 
@@ -84,13 +84,16 @@ def predictions(data: Data, key: str, *, level: Level = "row", table_key: str | 
     """
     require_choice("level", level, ("row", "patient"))
     params, rows, held_out, patients = stored_predictions(data, key, table_key)
-    stored = table_of(data, table_key).obsm[f"{key}_cv"].iloc[rows]
-    table = stored.filter(["fold", "low", "high"]).assign(patient=patients.categorical())
+    stored = table_of(data, table_key).obsm[f"{key}_cv"]
     if level == "patient":
-        if not is_constant_within(np.nan_to_num(held_out.y, nan=np.inf), patients.codes):
+        if not is_constant_within(np.where(np.isnan(held_out.y), np.inf, held_out.y), patients.codes):
             raise ValueError(f"{params.outcome!r} varies within patients, so there is no patient's prediction.")
         held_out = held_out.by_patient(patients.codes)
-        table = table.filter(["fold", "patient"]).groupby(patients.codes).first().set_axis(patients.names)
+        first = first_rows(patients.codes, len(patients.names))
+        table = stored.iloc[rows[first]].filter(["fold"]).set_axis(patients.names)
+        table = table.assign(patient=pd.Categorical(patients.names, patients.names))
+    else:
+        table = stored.filter(["fold", "low", "high"]).iloc[rows].assign(patient=patients.categorical())
     table = table.astype({"fold": int} if "fold" in table else {}).assign(observed=held_out.y)
     classes = params.classes
     if held_out.survival is not None:

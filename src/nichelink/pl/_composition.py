@@ -56,7 +56,7 @@ def composition(
     >>> ax = nl.pl.composition(cells, "phenotype", groupby="response")
     """
     cohort = Cohort(data, table_key)
-    if cohort.labels(cluster_key).overlap:
+    if cluster_key not in cohort.adata.obs and cohort.labels(cluster_key).overlap:
         raise ValueError(f"Cells have several labels of {cluster_key!r}. Only exclusive labels can be stacked.")
     shares = get.composition(data, cluster_key, by=by, marker=marker, counts=counts, table_key=table_key).fillna(0)
     shares = shares.loc[:, shares.any()]

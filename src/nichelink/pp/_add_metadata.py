@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -107,9 +108,8 @@ def add_metadata(
     group = runs.groupby(ours, observed=True, sort=False, dropna=False).ngroup().to_numpy()
     ids = runs.iloc[first_rows(group, group.max() + 1)]
     keys = [_match(ids[key], rows[i]) for key, i in zip(ours, theirs, strict=True)]
-    found = pd.MultiIndex.from_arrays([rows[i].astype(object) for i in theirs]).get_indexer(
-        pd.MultiIndex.from_arrays(keys)
-    )
+    row_of_id = {key: row for row, key in enumerate(zip(*(rows[i].tolist() for i in theirs), strict=True))}
+    found = np.array([row_of_id.get(key, -1) for key in zip(*keys, strict=True)])
     if (found < 0).all():
         raise ValueError(
             f"No id matches: `obs` has {listing(_ids(ids), 3)}, and {name} has {listing(_ids(rows[theirs]), 3)}. "
@@ -121,20 +121,27 @@ def add_metadata(
         title = safe_name(table.header[i]) if is_spatialdata(data) else table.header[i].replace("/", "_")
         if title.casefold() in map(str.casefold, added):
             raise ValueError(f"{name} has two columns named {title!r}. Rename one, or choose with `columns`.")
-        values = (rows[i].astype("boolean") if rows[i].dtype == bool and (found < 0).any() else rows[i]).reindex(found)
-        if isinstance(values.dtype, pd.CategoricalDtype):
-            values = values.cat.remove_unused_categories()
-        values = pd.Series(values.array.take(group).repeat(lengths), obs.index, copy=False)
+        values = _spread(rows[i], found, group, lengths)
         twins = [key for key in obs.columns if key.casefold() == title.casefold()]
-        added[twins[0] if twins else title] = _merge(obs[twins[0]], values, overwrite) if twins else values.values
+        added[twins[0] if twins else title] = _merge(obs[twins[0]], values, overwrite) if twins else values
     if (found < 0).any():
         warn(
             f"{(found < 0).sum():,} of {len(found):,} ids are not in {name}, and get missing values: "
             f"{listing(_ids(ids[found < 0]))}."
         )
-    if len(unused := rows[theirs].drop(index=found[found >= 0])):
-        warn(f"{len(unused):,} ids of {name} are not in the data: {listing(_ids(unused))}.")
+    if len(unused := np.setdiff1d(np.arange(len(rows)), found)):
+        warn(f"{len(unused):,} ids of {name} are not in the data: {listing(_ids(rows[theirs].iloc[unused]))}.")
     return edit(data, table_key, Edits(obs=added), copy=copy)
+
+
+def _spread(column: pd.Series, row_of_id: Array, id_of_run: Array, lengths: Array) -> Any:
+    """Give each cell the value of its id, or a missing one where the id has the row -1."""
+    if column.dtype == bool and (row_of_id < 0).any():
+        column = column.astype("boolean")
+    values = pd.api.extensions.take(column.values, row_of_id, allow_fill=True)
+    if isinstance(values, pd.Categorical):
+        values = values.remove_unused_categories()
+    return values.take(id_of_run).repeat(lengths)
 
 
 def _ids(table: pd.DataFrame) -> list[str]:
@@ -152,8 +159,11 @@ def _keep_category_order(rows: pd.DataFrame, source: pd.DataFrame, header: list[
 
 
 def _one_row_per_id(rows: pd.DataFrame, keys: list[int], table: Table) -> pd.DataFrame:
-    if n_unnamed := rows[keys].isna().any(axis=1).sum():
+    codes = np.column_stack([factor(rows[i]).codes for i in keys])
+    if n_unnamed := (codes < 0).any(axis=1).sum():
         warn(f"{n_unnamed:,} rows of {table.name} have no id, and are left out.")
+    elif len(np.unique(codes, axis=0)) == len(rows):
+        return rows
     groups = rows.dropna(subset=keys).groupby(keys, observed=True, sort=False)
     conflicts = groups.nunique() > 1
     if conflicts.any(axis=None):
@@ -175,27 +185,32 @@ def _match(ours: pd.Series, theirs: pd.Series) -> Array:
         # A column of numbers has lost its leading zeros already.
         return re.sub(r"^0+(?=\d)|\.0$", "", text) if is_number else text
 
+    def by_simple_spelling(texts: set[str]) -> dict[str, str]:
+        """Leave out the ids that can't be told apart once simplified."""
+        uses = Counter(map(simplified, texts))
+        return {simple: text for text in texts if uses[simple := simplified(text)] == 1}
+
     codes, names = factor(ours)
     names = [plain_label(name).strip() for name in names]
-    offered = set(theirs)
-    left = [
-        pd.Series({text: simplified(text) for text in side}, dtype=object).drop_duplicates(keep=False)
-        for side in (set(names) - offered, offered - set(names))
-    ]
-    spelled = left[0].map({simple: text for text, simple in left[1].items()}).dropna()
+    offered = set(theirs.tolist())
+    our_rest, their_rest = by_simple_spelling(set(names) - offered), by_simple_spelling(offered - set(names))
+    spelled = {text: their_rest[simple] for simple, text in our_rest.items() if simple in their_rest}
     return np.array([*(spelled.get(name, name) for name in names), ""], dtype=object)[codes]
 
 
-def _merge(old: pd.Series, new: pd.Series, overwrite: bool) -> Any:
+def _merge(old: pd.Series, values: Any, overwrite: bool) -> Any:
     """Combine a column with its new values. Where the sheet is silent, the old ones stay."""
+    new = pd.Series(values, old.index, copy=False)
+    if old.equals(new):  # The same sheet was added before.
+        return old.values
     old = old.mask(is_missing(old))
     both = (old.notna() & new.notna()).to_numpy()
     # Each distinct pair of values is compared once, however many cells have it.
-    (old_codes, _), (new_codes, new_levels) = (pd.factorize(values.array[both]) for values in (old, new))
+    (old_codes, _), (new_codes, new_levels) = (pd.factorize(each.array[both]) for each in (old, new))
     pair, pairs = pd.factorize(old_codes * len(new_levels) + new_codes)
     rows = np.flatnonzero(both)[first_rows(pair, len(pairs))]
-    before, after = (pd.Series(values.iloc[rows].to_numpy(object)) for values in (old, new))
-    numbers = [pd.to_numeric(values, errors="coerce").to_numpy(float) for values in (before, after)]
+    before, after = (pd.Series(each.iloc[rows].to_numpy(object)) for each in (old, new))
+    numbers = [pd.to_numeric(each, errors="coerce").to_numpy(float) for each in (before, after)]
     same = (before.astype(str) == after.astype(str)) | np.isclose(numbers[0], numbers[1], rtol=1e-9, atol=0)
     if not (overwrite or same.all()):
         n_rows = np.count_nonzero(~same.to_numpy()[pair])
