@@ -14,7 +14,7 @@ from nichelink._results.frames import check_width
 from nichelink._results.tissue import NeighborhoodsParams, NeighborhoodsRecord
 from nichelink._spatial.counts import count_neighbors
 from nichelink._spatial.graphs import edges_within, graph_of
-from nichelink._spatial.index import Visit
+from nichelink._spatial.index import Alongside
 from nichelink._spatial.shares import are_shares
 from nichelink._spatial.weighted import sum_neighbors
 from nichelink._utils.checks import require_key
@@ -30,7 +30,7 @@ def neighbor_counts(
     connectivity_key: str | None,
     within: str | None = None,
     *,
-    alongside: Visit | None = None,
+    alongside: Alongside | None = None,
 ) -> Array:
     """Return cells × radii × labels. A graph counts as one radius. Neighbours share their level of `within`.
 
@@ -53,7 +53,7 @@ def neighbor_sums(
     within: str | None = None,
     *,
     mean: bool = False,
-    alongside: Visit | None = None,
+    alongside: Alongside | None = None,
 ) -> Array:
     """Return cells × radii × columns: the sums of dense values over each cell's neighbours, without the cell itself.
 

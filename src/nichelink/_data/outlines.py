@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -13,12 +14,13 @@ from nichelink._data.shape_sources import Shapes
 from nichelink._data.shapes import read_shapes
 from nichelink._results.shapes import StoredShapes
 from nichelink._spatial.discs import write_shares
+from nichelink._spatial.index import Index, build_index
 from nichelink._spatial.lattice import box_of
 from nichelink._spatial.outlines import find_outline
 from nichelink._spatial.rasters import only_areas, rectangle
 from nichelink._spatial.windows import bounding_boxes
 from nichelink._utils.checks import listing, warn
-from nichelink._utils.groups import Groups, group_rows
+from nichelink._utils.groups import Groups
 from nichelink._utils.parallel import run, weighted_chunks
 from nichelink._utils.types import Array
 
@@ -128,10 +130,10 @@ class DiscShares:
         self._inside = np.ones(cohort.adata.n_obs, bool)
         self._shares = np.empty((cohort.adata.n_obs, len(radii)), np.float32)
 
-    def measure(self, images: Groups) -> None:
-        """Outline some images, and measure their cells' discs."""
+    def outline(self, images: Groups) -> Callable[[Index], None]:
+        """Outline some images, and return the step that measures their cells' discs."""
         shapes = _outline_images(self._cohort, self._window, images, self._inside, needs_voids=True)
-        write_shares(shapes, images, self._cohort.coordinates, self._radii, self._shares)
+        return partial(write_shares, shapes, radii=self._radii, shares=self._shares)
 
     def result(self) -> Array:
         """Return what `disc_shares` does, once every image has been measured."""
@@ -139,14 +141,14 @@ class DiscShares:
 
 
 def disc_shares(cohort: Cohort, outlines: Outlines, radii: Array, rows: Array | slice = slice(None)) -> Array:
-    """Return cells × radii, in float32: the share of each one's disc that lies in its window.
+    """Return cells × ascending radii, in float32: the share of each one's disc that lies in its window.
 
     It is zero for a cell outside its window, and one where a window has no area. In 3D, the disc's share is multiplied
     by the share of the ball that lies between the image's lowest and highest cell.
     """
     radii, points = np.array(radii, np.float64, ndmin=1), cohort.coordinates[rows]
     shares = np.empty((len(points), len(radii)), np.float32)
-    write_shares(outlines.shapes, group_rows(cohort.images.codes[rows], len(outlines.shapes)), points, radii, shares)
+    write_shares(outlines.shapes, build_index(points, cohort.images.codes[rows], len(outlines.shapes)), radii, shares)
     return _finish_shares(cohort, outlines.inside, radii, rows, shares)
 
 

@@ -24,6 +24,8 @@ distance at first, and so is nearly linear in k."""
 _POINTS_PER_BUCKET = 8
 _GRAZING = 1e-6
 """A smaller share is a whole turn that was lost in rounding."""
+_ARCTANGENT = tuple((-1) ** k / (2 * k + 1) for k in reversed(range(12)))
+"""The terms of atan(t) / t in powers of t², highest first. For angles within π/8, the rest is under 1e-10."""
 
 
 class Boundary(NamedTuple):
@@ -116,6 +118,11 @@ def _times(a: complex, factor: float) -> complex:
     return complex(a.real * factor, a.imag * factor)
 
 
+@kernel(allocates=False, forceinline=True)
+def _either(is_first: bool, first: complex, second: complex) -> complex:
+    return complex(first.real if is_first else second.real, first.imag if is_first else second.imag)
+
+
 @kernel(error_model="numpy", forceinline=True)
 def squared_gap(a: complex, b: complex) -> float:
     """Return the squared distance from zero to the side from a to b."""
@@ -128,24 +135,29 @@ def squared_gap(a: complex, b: complex) -> float:
     return min(_dot(closest, closest), _dot(a, a), _dot(b, b))
 
 
-@kernel(error_model="numpy", forceinline=True)
-def cross(a: complex, b: complex, radius: float) -> tuple[complex, float]:
-    """Cut a side that comes within a radius of zero.
+@kernel(allocates=False, error_model="numpy", forceinline=True, fastmath={"nnan", "nsz"})
+def cross(a: complex, b: complex, side: complex, radius: float) -> tuple[complex, float]:
+    """Cut the side from a to b by the circle around zero. `side` is b − a, which is the same for every circle.
 
     Return its entry over its exit, each as a unit number if there is one, and twice the signed area of the triangle
-    between zero and the part of the side that is in the disc.
+    between zero and the part of the side that is in the disc. With no branch, the processor takes several at once.
     """
-    direction, turn = b - a, complex(1, 0)
-    per_squared_length = 1 / _dot(direction, direction)
-    foot = a - _times(direction, _dot(a, direction) * per_squared_length)
-    half_chord = _times(direction, np.sqrt(max(radius * radius - _dot(foot, foot), 0.0) * per_squared_length))
-    if _dot(a, a) >= radius * radius:
-        a = foot - half_chord
-        turn *= _times(a, 1 / radius)
-    if _dot(b, b) >= radius * radius:
-        b = foot + half_chord
-        turn *= _times(b.conjugate(), 1 / radius)
-    return turn, a.real * b.imag - a.imag * b.real
+    length = np.sqrt(_dot(side, side))
+    direction = _times(side, 1 / length)
+    # Seen along the side, it runs from `start` to `stop`, and passes zero at the height `offset`.
+    start, offset = _dot(a, direction), a.imag * direction.real - a.real * direction.imag
+    stop = start + length
+    squared_half_chord = radius * radius - offset * offset
+    half_chord = np.sqrt(max(squared_half_chord, 0.0))
+
+    # Both sides that meet at a corner must agree on whether it is inside, so the corners themselves decide.
+    is_a_inside, is_b_inside = _dot(a, a) < radius * radius, _dot(b, b) < radius * radius
+    is_cut = is_a_inside | is_b_inside | ((squared_half_chord > 0) & (start < 0) & (stop > 0))
+    # The entry is `direction` × `to_entry`, and one over the exit is −`to_entry` / `direction`.
+    to_entry = _times(complex(-half_chord, offset), 1 / radius)
+    turn = _either(is_b_inside, direction, -to_entry) * _either(is_a_inside, direction.conjugate(), to_entry)
+    inner_length = min(stop, half_chord) - max(start, -half_chord)
+    return _either(is_cut, turn, complex(1, 0)), -offset * max(inner_length, 0.0)
 
 
 @kernel()
@@ -189,10 +201,10 @@ def circle_shares(boundary: Boundary, x: Array, y: Array, gaps: Array, radius: f
                 if distance * distance > furthest:
                     break
                 if distance * distance > nearest:
-                    turns[knot] *= cross(a, b, distance)[0]
+                    turns[knot] *= cross(a, b, b - a, distance)[0]
         for knot in range(1, n):
             # A circle that crosses nothing has passed a hole, or an island. Only in the first case can it hold a cell.
-            shares[filled + knot] = share_of_turn(np.arctan2(turns[knot].imag, turns[knot].real))
+            shares[filled + knot] = share_of_turn(turns[knot], 0.0)
         filled += n
     return n_knots, shares
 
@@ -202,9 +214,20 @@ def last_knot(radius: float) -> float:
     return float(KNOT_SCALE * (np.sqrt(radius / KNOT_SCALE) + 1) ** 2)
 
 
-@kernel(allocates=False, forceinline=True)
-def share_of_turn(angle: float) -> float:
-    """Return an angle, up to whole turns, as a share above zero and at most one."""
-    share = angle / (2 * np.pi)
+@kernel(allocates=False, error_model="numpy", forceinline=True)
+def share_of_turn(turn: complex, more: float) -> float:
+    """Return the angle of a unit number plus `more`, up to whole turns, as a share above zero and at most one.
+
+    The library's arctangent takes one number at a time, and would be most of the work near straight sides.
+    """
+    is_behind = turn.real < 0
+    ahead = _either(is_behind, -turn, turn)
+    # Adding a number's length to it halves its angle. Twice brings it within π/8, where the series is short.
+    halved = ahead.real + 1
+    tangent = ahead.imag / (halved + np.sqrt(halved * halved + ahead.imag * ahead.imag))
+    series = 0.0
+    for coefficient in _ARCTANGENT:
+        series = series * tangent * tangent + coefficient
+    share = (4 * series * tangent + more) * (0.5 / np.pi) + 0.5 * is_behind
     share -= np.floor(share)
     return share if share > _GRAZING else 1.0

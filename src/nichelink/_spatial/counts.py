@@ -9,7 +9,7 @@ import numpy as np
 from numpy import int64, uint64
 from scipy import sparse
 
-from nichelink._spatial.index import Entries, Index, Visit, index_alongside, sort_labels, visit_images
+from nichelink._spatial.index import Entries, Index, Alongside, index_alongside, sort_labels, visit_images
 from nichelink._spatial.lanes import BLOCK, doubt_band
 from nichelink._spatial.runs import RUN_START, RUN_STOP, inner_run, nearby_strips, slide_runs, squared_distance
 from nichelink._spatial.steps import add_sure_hits, prefetch
@@ -20,7 +20,7 @@ from nichelink._utils.types import Array
 
 
 def count_neighbors(
-    coordinates: Array, images: Groups, labels: sparse.csr_array, radii: Array, alongside: Visit | None = None
+    coordinates: Array, images: Groups, labels: sparse.csr_array, radii: Array, alongside: Alongside | None = None
 ) -> Array:
     """Return counts of shape cells × radii × labels, from a cells × labels matrix of memberships.
 

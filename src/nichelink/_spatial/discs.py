@@ -1,127 +1,127 @@
-"""The share of the disc around each cell that lies in its window."""
+"""The share of the disc around each cell that lies in its window.
 
-from typing import NamedTuple
+The cells of a block lie close together and meet the same few sides, so they are measured side by side, in one lane
+each. `circles` explains the geometry.
+"""
 
 import numpy as np
 import shapely
 from numpy import uint64
 
-from nichelink._spatial.circles import Boundary, bucket_of, cross, list_sides, share_of_turn, squared_gap
+from nichelink._spatial.circles import cross, share_of_turn
+from nichelink._spatial.index import Y_HIGH, Y_LOW, Index
+from nichelink._spatial.lanes import BLOCK
 from nichelink._spatial.rasters import sides_of_each
-from nichelink._utils.groups import Groups
+from nichelink._spatial.windows import Window
 from nichelink._utils.kernels import kernel
-from nichelink._utils.parallel import chunks, run
+from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
 
-_POINTS_PER_TASK = 1_000_000
-_LANES = 64
+# Where each quantity starts among the lanes. Since they share one array, the compiler knows that they don't overlap.
+_X, _Y, _TURN_REAL, _TURN_IMAG, _TRIANGLES, _N_LANES = range(0, 6 * BLOCK, BLOCK)
+
+_STRETCH = 16 * BLOCK
+"""The sides are narrowed down for a strip, then for this many of its cells, and then for a block."""
+_SLACK = 1e-9
+"""The share of a squared radius that covers rounding."""
 
 
-class _Lanes(NamedTuple):
-    """Some points of one bucket, and what the sides so far have added to each."""
+def write_shares(shapes: Array, index: Index, radii: Array, shares: Array) -> None:
+    """Fill the rows of `shares`, which is cells × ascending radii, for an index with one shape for each image.
 
-    x: Array
-    y: Array
-    turn_real: Array
-    turn_imag: Array
-    triangles: Array
-
-
-def write_shares(shapes: Array, groups: Groups, points: Array, radii: Array, shares: Array) -> None:
-    """Fill the rows of `shares`, which is points × radii, for each shape's group of points.
-
-    The share is one where a shape has no area, and means nothing for a point outside its shape.
+    The share is one where a shape has no area, and means nothing for a cell outside its shape.
     """
     sides, side_offsets = sides_of_each(np.where(shapely.area(shapes) > 0, shapes, shapely.Polygon()))
-    start, end = sides.view(np.complex128).T.copy()
+    plane = index._replace(axes=index.axes[:2], rough_axes=index.rough_axes[:2])
 
-    def measure(some: slice) -> None:
-        offsets = np.minimum(np.maximum(groups.offsets, some.start), some.stop)
-        _measure(start, end, side_offsets, groups.rows, offsets, points, radii, shares)
+    def measure(strips: slice) -> None:
+        _measure_strips(plane, strips.start, strips.stop, sides, side_offsets, radii, shares)
 
-    run(measure, chunks(len(groups.rows), _POINTS_PER_TASK), "Measuring discs")
+    run(measure, index.tasks(len(radii)), "Measuring discs")
 
 
-@kernel(error_model="numpy")
-def _measure(
-    start: Array,
-    end: Array,
-    side_offsets: Array,
-    rows: Array,
-    offsets: Array,
-    points: Array,
-    radii: Array,
-    shares: Array,
+@kernel()
+def _measure_strips(
+    index: Index, first: int, last: int, sides: Array, side_offsets: Array, radii: Array, shares: Array
 ) -> None:
-    for shape in range(len(offsets) - 1):
-        own, sides = rows[offsets[shape] : offsets[shape + 1]], slice(side_offsets[shape], side_offsets[shape + 1])
-        for r in range(len(radii) if len(own) else 0):
-            if sides.start == sides.stop:
-                for i in range(len(own)):
-                    shares[own[i], r] = 1
-                continue
-            boundary = Boundary(*list_sides(start[sides], end[sides], radii[r], len(own)))
-            _measure_each(boundary, points, own, shares, r)
+    x, y = index.axes
+    lanes = np.zeros(_N_LANES)
+    of_strip, of_stretch, of_block = (
+        np.empty(len(sides), np.int64),
+        np.empty(len(sides), np.int64),
+        np.empty(len(sides), np.int64),
+    )
+    for strip in range(first, last):
+        strip_start, strip_stop = index.strip_offsets[strip], index.strip_offsets[strip + 1]
+        y_range = (index.strip_bounds[strip, Y_LOW], index.strip_bounds[strip, Y_HIGH])
+        first_side = side_offsets[index.strip_image[strip]]
+        n_of_image = side_offsets[index.strip_image[strip] + 1] - first_side
+        for place in range(n_of_image):
+            of_strip[place] = first_side + place
+        box = (x[strip_start], x[strip_stop - 1]) + y_range
+        n_of_strip = n_of_stretch = _keep_near(sides, of_strip, n_of_image, box, radii[-1], of_strip)
+
+        for start in range(strip_start, strip_stop, BLOCK):
+            if (start - strip_start) % _STRETCH == 0:
+                box = (x[start], x[min(start + _STRETCH, strip_stop) - 1]) + y_range
+                n_of_stretch = _keep_near(sides, of_strip, n_of_strip, box, radii[-1], of_stretch)
+            stop = min(start + BLOCK, strip_stop)
+            box = (x[start], x[stop - 1]) + y_range
+            for lane in range(BLOCK):
+                lanes[_X + lane], lanes[_Y + lane] = x[uint64(start + lane)], y[uint64(start + lane)]
+
+            # Each radius narrows down the sides of the next larger one.
+            candidates, n = of_stretch, n_of_stretch
+            for r in range(len(radii) - 1, -1, -1):
+                candidates, n = of_block, _keep_near(sides, candidates, n, box, radii[r], of_block)
+                _measure_block(sides, of_block, n, box, radii[r], lanes)
+                for lane in range(uint64(stop - start)):
+                    shares[uint64(index.row[uint64(start) + lane]), uint64(r)] = lanes[uint64(_TRIANGLES) + lane]
 
 
-@kernel()
-def _measure_each(boundary: Boundary, points: Array, rows: Array, shares: Array, r: int) -> None:
-    """Take the points bucket by bucket. Those of one bucket meet the same sides, and are measured side by side."""
-    in_order, offsets = _sort_by_bucket(boundary, points, rows)
-    lanes = _Lanes(np.zeros(_LANES), np.zeros(_LANES), np.zeros(_LANES), np.zeros(_LANES), np.zeros(_LANES))
-    for i in range(len(rows)):
-        shares[uint64(rows[i]), uint64(r)] = 1
-    for bucket in range(len(offsets) - 2):
-        first_place, place_stop = boundary.offsets[bucket], boundary.offsets[bucket + 1]
-        if first_place == place_stop:
+@kernel(allocates=False, fastmath={"nnan", "nsz"})
+def _keep_near(sides: Array, listed: Array, n: int, box: Window, radius: float, kept: Array) -> int:
+    """List those of `n` sides whose own box comes within a radius of a box, and return their number."""
+    n_kept = uint64(0)
+    for place in range(n):
+        side = uint64(listed[place])
+        x0, y0, x1, y1 = sides[side, 0], sides[side, 1], sides[side, 2], sides[side, 3]
+        dx = max(max(min(x0, x1) - box[1], box[0] - max(x0, x1)), 0.0)
+        dy = max(max(min(y0, y1) - box[3], box[2] - max(y0, y1)), 0.0)
+        # Every side is written, and the next overwrites it unless it counts. That needs no branch.
+        kept[n_kept] = side
+        n_kept += uint64(dx * dx + dy * dy <= radius * radius * (1 + _SLACK))
+    return np.int64(n_kept)
+
+
+@kernel(allocates=False, error_model="numpy", fastmath={"nnan", "nsz", "contract"})
+def _measure_block(sides: Array, listed: Array, n: int, box: Window, radius: float, lanes: Array) -> None:
+    """Leave the share of each lane's disc in the place of its triangles."""
+    for lane in range(BLOCK):
+        lanes[_TURN_REAL + lane], lanes[_TURN_IMAG + lane], lanes[_TRIANGLES + lane] = 1, 0, n == 0
+    if n == 0:
+        return
+
+    for place in range(n):
+        side = uint64(listed[place])
+        x0, y0, x1, y1 = sides[side, 0], sides[side, 1], sides[side, 2], sides[side, 3]
+        far_x = max(max(x0, x1) - box[0], box[1] - min(x0, x1))
+        far_y = max(max(y0, y1) - box[2], box[3] - min(y0, y1))
+        if far_x * far_x + far_y * far_y < radius * radius * (1 - _SLACK):
+            # The side lies in every disc, so it only adds its triangle.
+            for lane in range(BLOCK):
+                lanes[_TRIANGLES + lane] += (x0 - lanes[_X + lane]) * (y1 - y0) - (y0 - lanes[_Y + lane]) * (x1 - x0)
             continue
-        for first in range(offsets[bucket], offsets[bucket + 1], _LANES):
-            n = min(_LANES, offsets[bucket + 1] - first)
-            for lane in range(n):
-                row = uint64(in_order[uint64(first + lane)])
-                lanes.x[lane], lanes.y[lane] = points[row, 0], points[row, 1]
-                lanes.turn_real[lane], lanes.turn_imag[lane], lanes.triangles[lane] = 1, 0, 0
-            for place in range(first_place, place_stop):
-                side = boundary.listed[place]
-                _add_side(lanes, n, boundary.start[side], boundary.end[side], boundary.reach)
-            for lane in range(n):
-                shares[uint64(in_order[uint64(first + lane)]), uint64(r)] = _share(lanes, lane, boundary.reach)
+        for lane in range(BLOCK):
+            x, y = lanes[_X + lane], lanes[_Y + lane]
+            own_turn, triangle = cross(
+                complex(x0 - x, y0 - y), complex(x1 - x, y1 - y), complex(x1 - x0, y1 - y0), radius
+            )
+            turn = complex(lanes[_TURN_REAL + lane], lanes[_TURN_IMAG + lane]) * own_turn
+            lanes[_TURN_REAL + lane], lanes[_TURN_IMAG + lane] = turn.real, turn.imag
+            lanes[_TRIANGLES + lane] += triangle
 
-
-@kernel()
-def _sort_by_bucket(boundary: Boundary, points: Array, rows: Array) -> tuple[Array, Array]:
-    """Return the rows in the order of their buckets, and where each bucket starts."""
-    buckets, in_order = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.int64)
-    offsets = np.zeros(len(boundary.offsets) + 1, np.int64)
-    # The counts start two places on, so that filling the buckets leaves their offsets behind.
-    for i in range(len(rows)):
-        row = uint64(rows[i])
-        buckets[i] = bucket_of(boundary, complex(points[row, 0], points[row, 1]))
-        offsets[uint64(buckets[i] + 2)] += 1
-    for bucket in range(1, len(offsets)):
-        offsets[bucket] += offsets[bucket - 1]
-    for i in range(len(rows)):
-        cursor = uint64(buckets[i] + 1)
-        in_order[uint64(offsets[cursor])] = rows[i]
-        offsets[cursor] += 1
-    return in_order, offsets
-
-
-@kernel(allocates=False, error_model="numpy")
-def _add_side(lanes: _Lanes, n: int, start: complex, end: complex, radius: float) -> None:
-    """Add what a side cuts from each disc. With no branch in the loop, the processor takes several at once."""
-    x, y, turn_real, turn_imag, triangles = lanes
-    for lane in range(uint64(n)):
-        point = complex(x[lane], y[lane])
-        own_turn, triangle = cross(start - point, end - point, radius)
-        is_cut = squared_gap(start - point, end - point) < radius * radius
-        turn = complex(turn_real[lane], turn_imag[lane]) * (own_turn if is_cut else complex(1, 0))
-        turn_real[lane], turn_imag[lane] = turn.real, turn.imag
-        triangles[lane] += triangle if is_cut else 0.0
-
-
-@kernel(allocates=False, error_model="numpy", forceinline=True)
-def _share(lanes: _Lanes, lane: int, radius: float) -> float:
-    """Add up the sectors that lie inside and the triangles under the sides. A disc that no side cuts comes to one."""
-    sectors = np.arctan2(lanes.turn_imag[lane], lanes.turn_real[lane])
-    return share_of_turn(sectors + lanes.triangles[lane] / (radius * radius))
+    # The sectors that lie inside, and the triangles under the sides. A disc that no side cuts comes to one.
+    for lane in range(BLOCK):
+        turn = complex(lanes[_TURN_REAL + lane], lanes[_TURN_IMAG + lane])
+        lanes[_TRIANGLES + lane] = share_of_turn(turn, lanes[_TRIANGLES + lane] / (radius * radius))

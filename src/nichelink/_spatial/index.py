@@ -101,10 +101,11 @@ def _sort_labels(rows: Array, label_offsets: Array, labels: Array, entries: Entr
         entries.offsets[cell + 1] = entry
 
 
-Visit: TypeAlias = Callable[[Groups], None]
+Alongside: TypeAlias = Callable[[Groups], Callable[[Index], None]]
+"""Other work on the same images, in two steps. The first needs no index, and returns the second, which takes it."""
 
 
-def visit_images(visit: Visit, images: Groups, description: str) -> None:
+def visit_images(visit: Callable[[Groups], None], images: Groups, description: str) -> None:
     """Pass the images' rows to `visit`. Small images go in batches, each on one thread. A large one has all threads."""
     in_batches(lambda batch: visit(images.cut(batch)), images.offsets, description)
 
@@ -118,12 +119,14 @@ def in_batches(visit: Callable[[slice], None], offsets: Array, description: str)
         visit(batch)
 
 
-def index_alongside(coordinates: Array, images: Groups, alongside: Visit | None) -> Index:
-    """Sort the cells of some images, and also pass them to `alongside`. A large image has a thread for each job."""
+def index_alongside(coordinates: Array, images: Groups, alongside: Alongside | None) -> Index:
+    """Sort the cells of some images, and do the work `alongside`. A large image has a thread for each job."""
     if alongside is None:
         return index_images(coordinates, images)
     jobs: list[Callable[[Groups], Any]] = [alongside, partial(index_images, coordinates)]
-    return cast(Index, run(lambda job: job(images), jobs, "Sorting cells")[1])
+    second_step, index = run(lambda job: job(images), jobs, "Sorting cells")
+    second_step(index)
+    return cast(Index, index)
 
 
 def build_index(coordinates: Array, image: Array, n_images: int) -> Index:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import uint64
 
 from nichelink._spatial.edges import Edges, prepare_edges, unweighted_reach, write_extra_weights
-from nichelink._spatial.index import Index, Visit, index_alongside, visit_images
+from nichelink._spatial.index import Index, Alongside, index_alongside, visit_images
 from nichelink._spatial.pair_lists import Pairs, Radii, empty_pairs, find_radii, prepare_radii
 from nichelink._spatial.runs import RUN_START, RUN_STOP, STRIP_STOP, nearby_strips, slide_runs, squared_distance
 from nichelink._utils.groups import Groups
@@ -24,7 +24,7 @@ _SUMS_PER_SEARCH = 32
 
 
 def sum_neighbors(
-    coordinates: Array, images: Groups, values: Array, radii: Array, alongside: Visit | None = None
+    coordinates: Array, images: Groups, values: Array, radii: Array, alongside: Alongside | None = None
 ) -> Array:
     """Return cells × radii × columns: the sums of `values` over the other cells within each of ascending radii."""
     sums = np.zeros((len(values), len(radii), values.shape[1]), np.result_type(values.dtype, np.float32))

@@ -98,7 +98,7 @@ def neighborhoods(
         spacing_of(cohort).require(radii, "radii")
     members = (labels if compartments is None else labels.split(compartments)).members
     discs = None if outline is None or radii is None else DiscShares(cohort, outline, radii)
-    counts = neighbor_counts(cohort, members, radii, connectivity_key, alongside=discs.measure if discs else None)
+    counts = neighbor_counts(cohort, members, radii, connectivity_key, alongside=discs.outline if discs else None)
     obsm = {key_added: frame(counts.reshape(cohort.adata.n_obs, len(names)), names, cohort.adata.obs_names)}
     if discs is not None and radii is not None:
         obsm[shares_key(key_added)] = shares_table(
