@@ -5,18 +5,30 @@ needs no test, and adds to `shared`, by label. The others are tested against eve
 labels × lanes, flattened.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import int64, uint64
 from scipy import sparse
 
 from nichelink._spatial.index import Entries, Index, Alongside, index_alongside, sort_labels, visit_images
-from nichelink._spatial.lanes import BLOCK, doubt_band
-from nichelink._spatial.runs import RUN_START, RUN_STOP, inner_run, nearby_strips, slide_runs, squared_distance
+from nichelink._spatial.lanes import BLOCK, aligned_lanes, doubt_band
+from nichelink._spatial.runs import RUN_START, RUN_STOP, inner_strips, leap_runs, nearby_strips, squared_distance
 from nichelink._spatial.steps import add_sure_hits, prefetch
 from nichelink._utils.groups import Groups
 from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
+
+
+class _Search(NamedTuple):
+    """The candidates of one strip's blocks, and those among them that need no test."""
+
+    radius: float
+    runs: Array
+    reach: Array
+    inner_runs: Array
+    inner_reach: Array
 
 
 def count_neighbors(
@@ -49,30 +61,24 @@ def count_indexed(index: Index, labels: sparse.csr_array, radii: Array, counts: 
 @kernel()
 def _count_strips(index: Index, entries: Entries, first: int, last: int, radii: Array, counts: Array) -> None:
     n_labels = counts.shape[2]
-    hits = np.zeros(n_labels * BLOCK, np.int32)
+    hits = aligned_lanes(n_labels)
     shared = np.zeros(n_labels, np.int32)
     for strip in range(first, last):
-        for r, radius in enumerate(radii):
-            runs, reach = nearby_strips(index, strip, radius)
-            _count_strip(index, entries, strip, runs, reach, radius, hits, shared, r, counts)
+        for r in range(len(radii)):
+            runs, reach = nearby_strips(index, strip, radii[r])
+            inner_runs, inner_reach = inner_strips(index, strip, runs, radii[r])
+            search = _Search(radii[r], runs, reach, inner_runs, inner_reach)
+            _count_strip(index, entries, strip, search, hits, shared, r, counts)
 
 
 @kernel(allocates=False)
 def _count_strip(
-    index: Index,
-    entries: Entries,
-    strip: int,
-    runs: Array,
-    reach: Array,
-    radius: float,
-    hits: Array,
-    shared: Array,
-    r: int,
-    counts: Array,
+    index: Index, entries: Entries, strip: int, search: _Search, hits: Array, shared: Array, r: int, counts: Array
 ) -> None:
     """Fill ``counts[:, r]`` for the cells of one strip."""
     x = index.axes[0]
     offsets, cell, label = entries
+    radius, runs, reach, inner_runs, inner_reach = search
     _, n_radii, n_labels = counts.shape
     strip_stop = index.strip_offsets[strip + 1]
     for start in range(index.strip_offsets[strip], strip_stop, BLOCK):
@@ -85,12 +91,14 @@ def _count_strip(
             prefetch(counts, place + n_labels - 1)
 
         low, high = x[start], x[stop - 1]
-        slide_runs(x, runs, reach, low, high)
+        leap_runs(x, runs, reach, low, high)
+        leap_runs(x, inner_runs, inner_reach, high, low)  # These must be within reach of the block's far end.
         band = doubt_band(index.rough_axes, start, stop, radius)
         for k in range(len(runs)):
-            inner_start, inner_stop = inner_run(index, strip, runs[k], low, high, radius)
-            for inner in range(uint64(offsets[inner_start]), uint64(offsets[inner_stop])):
-                shared[label[inner]] += 1
+            inner_start = min(inner_runs[k, RUN_START], runs[k, RUN_STOP])
+            inner_stop = min(inner_runs[k, RUN_STOP], runs[k, RUN_STOP])
+            for entry in range(uint64(offsets[inner_start]), uint64(offsets[inner_stop])):
+                shared[label[entry]] += 1
 
             before_inner = (runs[k, RUN_START], inner_start)
             after_inner = (inner_stop, runs[k, RUN_STOP])
@@ -128,10 +136,12 @@ def _move_hits(hits: Array, shared: Array, row: Array, start: int, stop: int, r:
                 hits[i] += n_shared
         shared[label] = 0
 
+    # This is BLOCK. If the compiler knew, it would gather the labels into vectors, which takes twice as long.
+    stride = len(hits) // len(shared)
     for lane in range(n_lanes):
-        cell_counts = counts[row[start + lane], r]
+        cell_counts = counts[uint64(row[uint64(start + lane)]), uint64(r)]
         for label in range(len(cell_counts)):
-            cell_counts[label] = hits[uint64(label * BLOCK + lane)]
+            cell_counts[label] = hits[uint64(label * stride + lane)]
 
     for i in range(len(hits)):
         hits[i] = 0

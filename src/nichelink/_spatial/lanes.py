@@ -16,6 +16,16 @@ _RELATIVE_SLACK = 2.0**-21
 """Twice the worst rounding error of a distance in float32, per unit of the numbers that go into it."""
 _LEAST_SLACK = 1e-15
 
+_CACHE_LINE, _COUNT_BYTES = 64, 4
+
+
+@kernel()
+def aligned_lanes(n_blocks: int) -> Array:
+    """Return int32 zeros for the lanes of some blocks. They start on a line of the cache, so no vector spans two."""
+    padded = np.zeros(n_blocks * BLOCK + _CACHE_LINE // _COUNT_BYTES, np.int32)
+    n_skipped = -np.int64(padded.ctypes.data) % _CACHE_LINE // _COUNT_BYTES
+    return padded[n_skipped : n_skipped + n_blocks * BLOCK]
+
 
 @kernel(allocates=False)
 def doubt_band(axes: tuple[Array, ...], first: int, last: int, radius: float) -> tuple[np.float32, np.float32]:

@@ -24,6 +24,11 @@ _SPACING_PER_RADIUS = (np.pi / _NEIGHBORS) ** 0.5
 _CELLS_PER_NEIGHBOR = 3
 """A search starts from a square with this many times the cells that it seeks."""
 
+# An offer holds the bits of a squared distance in its upper half, and the cell in its lower half. So the least is best.
+_CELL_BITS = 32
+_CELL_MASK = 2**_CELL_BITS - 1
+_NO_OFFER = int(np.float32(np.inf).view(np.int32)) << _CELL_BITS
+
 
 class Lattice(NamedTuple):
     """Square (row, column) has the node ``row * n_columns + column`` at its lowest corner."""
@@ -194,39 +199,47 @@ def spacing_at(lattice: Lattice, spacings: Spacings, cell: int) -> float:
 @kernel()
 def nearest_cells(lattice: Lattice) -> tuple[Array, Array]:
     """Return each node's nearest cell, and its squared distance in steps, as rows × columns."""
-    nearest = np.zeros((lattice.n_rows, lattice.n_columns), np.int32)
-    squared = np.zeros(nearest.shape, np.float32)
-    squared.fill(np.inf)
-    _pass_on(lattice.x, lattice.y, nearest, squared)
+    best = np.zeros((lattice.n_rows, lattice.n_columns), np.int64)
+    best.fill(_NO_OFFER)
+    _pass_on(lattice.x, lattice.y, best)
+    nearest, squared = np.zeros(best.shape, np.int32), np.zeros(best.shape, np.float32)
+    for row in range(lattice.n_rows):
+        for column in range(lattice.n_columns):
+            nearest[row, column] = best[row, column] & _CELL_MASK
+            squared[row, column] = np.int32(best[row, column] >> _CELL_BITS).view(np.float32)
     return nearest, squared
 
 
 @kernel(allocates=False)
-def _pass_on(x: Array, y: Array, nearest: Array, squared: Array) -> None:
+def _pass_on(x: Array, y: Array, best: Array) -> None:
     """Cells offer themselves to the corners of their square, and nodes pass them on in sweeps (Danielsson, 1980)."""
-    n_rows, n_columns = nearest.shape
+    n_rows, n_columns = best.shape
     for cell in range(len(x)):
         for corner in range(4):
-            _offer(x, y, cell, int(y[cell]) + corner // 2, int(x[cell]) + corner % 2, nearest, squared)
+            row, column = int(y[cell]) + corner // 2, int(x[cell]) + corner % 2
+            node = uint64(row), uint64(column)
+            best[node] = min(best[node], _offer(x, y, cell, row, column))
 
     for sweep in range(2 * n_rows):
         row = sweep if sweep < n_rows else 2 * n_rows - 1 - sweep
         earlier_row = max(row - 1, 0) if sweep < n_rows else min(row + 1, n_rows - 1)
+        own = best[row]
         for column in range(n_columns):
-            _offer(x, y, np.int64(nearest[uint64(earlier_row), column]), row, column, nearest, squared)
-        # Along a row, each offer waits for the last. Within one step, a node has already met its nearest cell.
+            own[column] = min(own[column], _offer(x, y, best[uint64(earlier_row), column], row, column))
+        # Along a row, few offers win. A branch lets the processor run ahead, where a minimum would wait for the last.
         for column in range(1, n_columns):
-            if squared[uint64(row), column] > 1:
-                _offer(x, y, np.int64(nearest[uint64(row), column - 1]), row, column, nearest, squared)
+            offer = _offer(x, y, own[uint64(column - 1)], row, column)
+            if offer < own[uint64(column)]:
+                own[uint64(column)] = offer
         for column in range(n_columns - 2, -1, -1):
-            if squared[uint64(row), uint64(column)] > 1:
-                _offer(x, y, np.int64(nearest[uint64(row), uint64(column + 1)]), row, column, nearest, squared)
+            offer = _offer(x, y, own[uint64(column + 1)], row, column)
+            if offer < own[uint64(column)]:
+                own[uint64(column)] = offer
 
 
-@kernel(allocates=False, forceinline=True, fastmath={"nnan", "nsz"})
-def _offer(x: Array, y: Array, cell: int, row: int, column: int, nearest: Array, squared: Array) -> None:
-    dx, dy, node = x[uint64(cell)] - column, y[uint64(cell)] - row, (uint64(row), uint64(column))
-    offered, known = np.float32(dx * dx + dy * dy), squared[node]
-    # Arithmetic picks the winner, since a branch would be mispredicted.
-    nearest[node] += (offered < known) * (cell - nearest[node])
-    squared[node] = min(offered, known)
+@kernel(allocates=False, forceinline=True)
+def _offer(x: Array, y: Array, source: int, row: int, column: int) -> int:
+    """Return the offer to a node of a cell, or of the cell of another offer."""
+    cell = source & _CELL_MASK
+    dx, dy = x[uint64(cell)] - column, y[uint64(cell)] - row
+    return (np.int64(np.float32(dx * dx + dy * dy).view(np.int32)) << _CELL_BITS) | cell

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64
 
-from nichelink._spatial.index import Y_HIGH, Y_LOW, Z_HIGH, Z_LOW, Index
+from nichelink._spatial.index import PADDING, Y_HIGH, Y_LOW, Z_HIGH, Z_LOW, Index
 from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
@@ -17,6 +17,8 @@ RUN_START, RUN_STOP, STRIP_STOP, STRIP = range(4)
 
 _SLACK = 1e-12
 """The share of a squared radius that covers rounding. Only `squared_distance` decides a close case."""
+_LEAST_REACH = 1e-150
+"""Keeps a cell within its own reach, if the square of the radius rounds to zero."""
 
 
 @kernel(inline="always")
@@ -61,7 +63,7 @@ def nearby_strips(index: Index, strip: int, radius: float) -> tuple[Array, Array
             runs[n, RUN_STOP] = index.strip_offsets[other]
             runs[n, STRIP_STOP] = index.strip_offsets[other + 1]
             runs[n, STRIP] = other
-            reach[n] = np.sqrt(squared_reach)
+            reach[n] = np.sqrt(squared_reach) + _LEAST_REACH
             n += 1
     return runs[:n], reach[:n]
 
@@ -81,28 +83,37 @@ def slide_runs(x: Array, runs: Array, reach: Array, low: float, high: float) -> 
 
 
 @kernel(allocates=False)
-def inner_run(index: Index, strip: int, run: Array, low: float, high: float, radius: float) -> tuple[int, int]:
-    """Return the part of a run that is within the radius of every cell of a strip with x from `low` to `high`."""
-    x = index.axes[0]
-    nothing = (run[RUN_STOP], run[RUN_STOP])
+def leap_runs(x: Array, runs: Array, reach: Array, low: float, high: float) -> None:
+    """Do as `slide_runs` does, but faster where the runs move by a block's length, and slower for a single cell's."""
+    for k in range(len(runs)):
+        start, stop = runs[k, RUN_START], runs[k, RUN_STOP]
+        strip_stop = runs[k, STRIP_STOP]
+        start = _first_from(x, start, strip_stop, low, -reach[k])
+        stop = _first_from(x, max(start, stop), strip_stop, high, reach[k])
+        runs[k, RUN_START], runs[k, RUN_STOP] = start, stop
 
-    # What the strips' farthest sides leave of the radius. It must span half the x range at least.
-    own = index.strip_bounds[strip]
-    other = index.strip_bounds[run[STRIP]]
-    dy = max(other[Y_HIGH] - own[Y_LOW], own[Y_HIGH] - other[Y_LOW])
-    dz = max(other[Z_HIGH] - own[Z_LOW], own[Z_HIGH] - other[Z_LOW])
-    squared_reach = radius * radius * (1 - _SLACK) - dy * dy - dz * dz
-    if 4 * squared_reach <= (high - low) ** 2:
-        return nothing
-    reach = np.sqrt(squared_reach)
 
-    # Bisect for both ends at once by halving one length, which compiles to no branches.
-    start = stop = run[RUN_START]
-    length = run[RUN_STOP] - run[RUN_START]
-    while length > 1:
-        half = length // 2
-        start += half * (high - x[uint64(start + half - 1)] > reach)
-        stop += half * (x[uint64(stop + half - 1)] - low <= reach)
-        length -= half
-    # Each is now the boundary or one short of it, so these ends are safe.
-    return (start + 1, stop) if start < stop else nothing
+@kernel(allocates=False, forceinline=True)
+def _first_from(x: Array, first: int, stop: int, origin: float, offset: float) -> int:
+    """Return the first cell that lies at least `offset` beyond `origin`. Counting those before it needs no branch."""
+    n_before = PADDING
+    while n_before == PADDING and first < stop:
+        n_before = 0
+        for step in range(PADDING):
+            n_before += (x[uint64(first + step)] - origin < offset) & (step < stop - first)
+        first += n_before
+    return first
+
+
+@kernel()
+def inner_strips(index: Index, strip: int, runs: Array, radius: float) -> tuple[Array, Array]:
+    """Return a second set of runs for `nearby_strips`, and how far along x every cell is a neighbour for certain."""
+    bounds, reach = index.strip_bounds, np.empty(len(runs))
+    for k in range(len(runs)):
+        # What the strips' farthest sides leave of the radius.
+        other = runs[k, STRIP]
+        dy = max(bounds[other, Y_HIGH] - bounds[strip, Y_LOW], bounds[strip, Y_HIGH] - bounds[other, Y_LOW])
+        dz = max(bounds[other, Z_HIGH] - bounds[strip, Z_LOW], bounds[strip, Z_HIGH] - bounds[other, Z_LOW])
+        squared_reach = radius * radius * (1 - _SLACK) - dy * dy - dz * dz
+        reach[k] = np.sqrt(squared_reach) if squared_reach > 0 else -np.inf
+    return runs.copy(), reach
