@@ -11,7 +11,7 @@ import numpy as np
 from numpy import int64, uint64
 from scipy import sparse
 
-from nichelink._spatial.index import Entries, Index, Alongside, index_alongside, sort_labels, visit_images
+from nichelink._spatial.index import Alongside, Entries, Index, index_alongside, sort_labels, visit_images
 from nichelink._spatial.lanes import BLOCK, aligned_lanes, doubt_band
 from nichelink._spatial.runs import RUN_START, RUN_STOP, inner_strips, leap_runs, nearby_strips, squared_distance
 from nichelink._spatial.steps import add_sure_hits, prefetch
@@ -97,8 +97,8 @@ def _count_strip(
         for k in range(len(runs)):
             inner_start = min(inner_runs[k, RUN_START], runs[k, RUN_STOP])
             inner_stop = min(inner_runs[k, RUN_STOP], runs[k, RUN_STOP])
-            for entry in range(uint64(offsets[inner_start]), uint64(offsets[inner_stop])):
-                shared[label[entry]] += 1
+            for inner in range(uint64(offsets[inner_start]), uint64(offsets[inner_stop])):
+                shared[label[inner]] += 1
 
             before_inner = (runs[k, RUN_START], inner_start)
             after_inner = (inner_stop, runs[k, RUN_STOP])

@@ -18,7 +18,7 @@ from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
 
 # Where each quantity starts among the lanes. Since they share one array, the compiler knows that they don't overlap.
-_X, _Y, _TURN_REAL, _TURN_IMAG, _TRIANGLES, _N_LANES = range(0, 6 * BLOCK, BLOCK)
+_X, _Y, _TURN_REAL, _TURN_IMAG, _TRIANGLES, _SHARE, _N_LANES = range(0, 7 * BLOCK, BLOCK)
 
 _STRETCH = 16 * BLOCK
 """The sides are narrowed down for a strip, then for this many of its cells, and then for a block."""
@@ -32,6 +32,7 @@ def write_shares(shapes: Array, index: Index, radii: Array, shares: Array) -> No
     The share is one where a shape has no area, and means nothing for a cell outside its shape.
     """
     sides, side_offsets = sides_of_each(np.where(shapely.area(shapes) > 0, shapes, shapely.Polygon()))
+    # Discs are flat, so 3D needs no kernel of its own.
     plane = index._replace(axes=index.axes[:2], rough_axes=index.rough_axes[:2])
 
     def measure(strips: slice) -> None:
@@ -46,59 +47,60 @@ def _measure_strips(
 ) -> None:
     x, y = index.axes
     lanes = np.zeros(_N_LANES)
-    of_strip, of_stretch, of_block = (
-        np.empty(len(sides), np.int64),
-        np.empty(len(sides), np.int64),
-        np.empty(len(sides), np.int64),
-    )
+    of_strip = np.zeros(len(sides), np.int64)
+    of_stretch = np.zeros(len(sides), np.int64)
+    of_block = np.zeros(len(sides), np.int64)
     for strip in range(first, last):
         strip_start, strip_stop = index.strip_offsets[strip], index.strip_offsets[strip + 1]
-        y_range = (index.strip_bounds[strip, Y_LOW], index.strip_bounds[strip, Y_HIGH])
-        first_side = side_offsets[index.strip_image[strip]]
-        n_of_image = side_offsets[index.strip_image[strip] + 1] - first_side
+        y_low, y_high = index.strip_bounds[strip, Y_LOW], index.strip_bounds[strip, Y_HIGH]
+        image = index.strip_image[strip]
+        n_of_image = side_offsets[image + 1] - side_offsets[image]
         for place in range(n_of_image):
-            of_strip[place] = first_side + place
-        box = (x[strip_start], x[strip_stop - 1]) + y_range
-        n_of_strip = n_of_stretch = _keep_near(sides, of_strip, n_of_image, box, radii[-1], of_strip)
+            of_strip[place] = side_offsets[image] + place
+        box = (x[strip_start], x[strip_stop - 1], y_low, y_high)
+        n_of_strip = _keep_near(sides, of_strip, n_of_image, box, radii[-1], of_strip)
 
-        for start in range(strip_start, strip_stop, BLOCK):
-            if (start - strip_start) % _STRETCH == 0:
-                box = (x[start], x[min(start + _STRETCH, strip_stop) - 1]) + y_range
-                n_of_stretch = _keep_near(sides, of_strip, n_of_strip, box, radii[-1], of_stretch)
-            stop = min(start + BLOCK, strip_stop)
-            box = (x[start], x[stop - 1]) + y_range
-            for lane in range(BLOCK):
-                lanes[_X + lane], lanes[_Y + lane] = x[uint64(start + lane)], y[uint64(start + lane)]
+        for stretch_start in range(strip_start, strip_stop, _STRETCH):
+            stretch_stop = min(stretch_start + _STRETCH, strip_stop)
+            box = (x[stretch_start], x[stretch_stop - 1], y_low, y_high)
+            n_of_stretch = _keep_near(sides, of_strip, n_of_strip, box, radii[-1], of_stretch)
 
-            # Each radius narrows down the sides of the next larger one.
-            candidates, n = of_stretch, n_of_stretch
-            for r in range(len(radii) - 1, -1, -1):
-                candidates, n = of_block, _keep_near(sides, candidates, n, box, radii[r], of_block)
-                _measure_block(sides, of_block, n, box, radii[r], lanes)
-                for lane in range(uint64(stop - start)):
-                    shares[uint64(index.row[uint64(start) + lane]), uint64(r)] = lanes[uint64(_TRIANGLES) + lane]
+            for start in range(stretch_start, stretch_stop, BLOCK):
+                stop = min(start + BLOCK, stretch_stop)
+                box = (x[start], x[stop - 1], y_low, y_high)
+                for lane in range(BLOCK):
+                    lanes[_X + lane], lanes[_Y + lane] = x[uint64(start + lane)], y[uint64(start + lane)]
+                # Each radius narrows down the sides of the next larger one.
+                listed, n_listed = of_stretch, n_of_stretch
+                for r in range(len(radii) - 1, -1, -1):
+                    n_listed = _keep_near(sides, listed, n_listed, box, radii[r], of_block)
+                    listed = of_block
+                    _measure_block(sides, listed, n_listed, box, radii[r], lanes)
+                    for lane in range(stop - start):
+                        shares[uint64(index.row[uint64(start + lane)]), uint64(r)] = lanes[uint64(_SHARE + lane)]
 
 
 @kernel(allocates=False, fastmath={"nnan", "nsz"})
 def _keep_near(sides: Array, listed: Array, n: int, box: Window, radius: float, kept: Array) -> int:
     """List those of `n` sides whose own box comes within a radius of a box, and return their number."""
-    n_kept = uint64(0)
+    n_kept = 0
     for place in range(n):
         side = uint64(listed[place])
         x0, y0, x1, y1 = sides[side, 0], sides[side, 1], sides[side, 2], sides[side, 3]
         dx = max(max(min(x0, x1) - box[1], box[0] - max(x0, x1)), 0.0)
         dy = max(max(min(y0, y1) - box[3], box[2] - max(y0, y1)), 0.0)
         # Every side is written, and the next overwrites it unless it counts. That needs no branch.
-        kept[n_kept] = side
-        n_kept += uint64(dx * dx + dy * dy <= radius * radius * (1 + _SLACK))
-    return np.int64(n_kept)
+        kept[uint64(n_kept)] = side
+        n_kept += dx * dx + dy * dy <= radius * radius * (1 + _SLACK)
+    return n_kept
 
 
 @kernel(allocates=False, error_model="numpy", fastmath={"nnan", "nsz", "contract"})
 def _measure_block(sides: Array, listed: Array, n: int, box: Window, radius: float, lanes: Array) -> None:
-    """Leave the share of each lane's disc in the place of its triangles."""
+    """Work out the share of each lane's disc from the `n` listed sides. `box` holds the block's cells."""
     for lane in range(BLOCK):
-        lanes[_TURN_REAL + lane], lanes[_TURN_IMAG + lane], lanes[_TRIANGLES + lane] = 1, 0, n == 0
+        lanes[_TURN_REAL + lane], lanes[_TURN_IMAG + lane], lanes[_TRIANGLES + lane] = 1, 0, 0
+        lanes[_SHARE + lane] = 1
     if n == 0:
         return
 
@@ -124,4 +126,4 @@ def _measure_block(sides: Array, listed: Array, n: int, box: Window, radius: flo
     # The sectors that lie inside, and the triangles under the sides. A disc that no side cuts comes to one.
     for lane in range(BLOCK):
         turn = complex(lanes[_TURN_REAL + lane], lanes[_TURN_IMAG + lane])
-        lanes[_TRIANGLES + lane] = share_of_turn(turn, lanes[_TRIANGLES + lane] / (radius * radius))
+        lanes[_SHARE + lane] = share_of_turn(turn, lanes[_TRIANGLES + lane] / (radius * radius))

@@ -31,6 +31,6 @@ def _mean_shares(sums: RegionSums, radii: Array) -> Array:
     shares, shapes = np.ones((len(sums.part), len(radii)), np.float32), rectangle(sums.windows)
     if sums.shapes is not None:
         shapes = np.where(shapely.is_missing(sums.shapes), shapes, sums.shapes)
-    write_shares(shapes, sums.cells, sums.coordinates, radii, shares)
+    write_shares(shapes, sums.index, radii, shares)
     means = ratio(sums.total_by_label(shares.astype(float))[:, :, None], sums.n_center, 1)
     return np.maximum(means, _LEAST_SHARE)

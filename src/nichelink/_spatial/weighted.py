@@ -7,7 +7,7 @@ import numpy as np
 from numpy import uint64
 
 from nichelink._spatial.edges import Edges, prepare_edges, unweighted_reach, write_extra_weights
-from nichelink._spatial.index import Index, Alongside, index_alongside, visit_images
+from nichelink._spatial.index import Alongside, Index, index_alongside, visit_images
 from nichelink._spatial.pair_lists import Pairs, Radii, empty_pairs, find_radii, prepare_radii
 from nichelink._spatial.runs import RUN_START, RUN_STOP, STRIP_STOP, nearby_strips, slide_runs, squared_distance
 from nichelink._utils.groups import Groups
