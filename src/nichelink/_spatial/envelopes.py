@@ -90,7 +90,7 @@ def _hull_of(lattice: Lattice, width: float, height: float, missing: Array, is_l
     """Return the hull of the cells that are not left out, and of the corners from which few cells are missing."""
     is_outermost = np.zeros(len(lattice.x), np.bool_)
     room = 4 + _mark_outermost(lattice, is_left_out, is_outermost)
-    x, y, place, n = np.zeros(room), np.zeros(room), np.zeros(room, np.int64), 0
+    x, y, place, n = np.zeros(room), np.zeros(room), np.zeros(room, np.int64), np.int64(0)
     for corner in range(4):
         if missing[corner] < _MISSING_FROM_A_CORNER:
             x[n], y[n], place[n] = width * (corner % 2), height * (corner // 2), _NO_CELL

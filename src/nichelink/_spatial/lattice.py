@@ -181,9 +181,9 @@ def insert(ascending: Array, value: float) -> None:
 
 
 @kernel()
-def unmeasured(lattice: Lattice, widest: float) -> Spacings:
+def spacings_of(lattice: Lattice, widest: float, known: Array) -> Spacings:
     """Prepare to measure spacings of up to `widest` µm."""
-    return Spacings(np.zeros(len(lattice.x)), widest / lattice.step, np.zeros(1 + _NEIGHBORS))
+    return Spacings(known, widest / lattice.step, np.zeros(1 + _NEIGHBORS))
 
 
 @kernel(allocates=False, forceinline=True)

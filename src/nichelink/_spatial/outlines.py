@@ -44,7 +44,7 @@ def find_outline(coordinates: Array, *, needs_voids: bool = True) -> tuple[shape
         if len(rows) < fewest:
             break
         # Whether a cell that was set aside is a stray depends on the voids.
-        found = Survey(*survey(own, widest, fewest, needs_voids or len(pieces) > 1))
+        found = survey(own, widest, fewest, needs_voids or len(pieces) > 1)
         widest = found.widest  # The largest piece tells how sparse tissue can be.
         if not found.n_kept:
             continue

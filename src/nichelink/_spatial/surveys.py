@@ -1,4 +1,7 @@
-"""All that an outline needs of one piece of tissue, from a single kernel, so that threads seldom wait for the GIL."""
+"""All that an outline needs of one piece of tissue.
+
+It comes from just two kernels, so that threads seldom wait for the GIL. One would take too long to compile.
+"""
 
 from typing import Any, NamedTuple
 
@@ -12,8 +15,8 @@ from nichelink._spatial.lattice import (
     distance_to_cells,
     insert,
     sort_into_lattice,
+    spacings_of,
     typical_spacing,
-    unmeasured,
 )
 from nichelink._spatial.rasters import nodes_within
 from nichelink._spatial.strays import find_unlinked, with_jutting
@@ -35,6 +38,8 @@ _N_PROBES = 64
 _EVENNESS_OF_SPOTS = 0.75
 """The least ratio of the first decile of their gaps to the median. It is 0.4 for random cells."""
 
+_NOTHING = np.zeros((0, 0))
+
 
 class Survey(NamedTuple):
     """A piece of tissue without its strays."""
@@ -54,51 +59,68 @@ class Survey(NamedTuple):
     """Of each node in the tissue, or of none if there are no voids."""
 
 
-@kernel()
-def survey(xy: Array, widest: float, fewest: int, needs_voids: bool) -> tuple[Any, ...]:
-    """Set aside groups of under `fewest` cells, and return the fields of a `Survey` of the rest.
+def survey(xy: Array, widest: float, fewest: int, needs_voids: bool) -> Survey:
+    """Set aside groups of under `fewest` cells, and survey the rest. If `widest` is zero, the cells set it."""
+    is_kept, n_kept, box, spacing, widest, spot_gap, fields, known = _set_aside(xy, widest, fewest)
+    lattice = Lattice(*fields)
+    hull = depth = _NOTHING
+    if n_kept and spot_gap == 0 and box[0] < box[1] and box[2] < box[3]:
+        # Whether a cell that was set aside is a stray depends on the voids.
+        hull, depth = _find_shape(box, spacing, widest, lattice, known, needs_voids or n_kept < len(xy), is_kept)
+    return Survey(is_kept, n_kept, box, widest, spot_gap, lattice.step, hull, depth)
 
-    If `widest` is zero, the cells set it.
-    """
-    box, spacing, lattice = _measure(xy)
+
+@kernel()
+def _set_aside(xy: Array, widest: float, fewest: int) -> tuple[Any, ...]:
+    """Find the cells to keep, and return them with their measures, their lattice and the spacings known so far."""
+    box, spacing, fields = _measure(xy)
+    lattice = Lattice(*fields)
     if widest == 0:
         widest = max(_WIDEST_SPACING, _WIDEST_IN_TYPICAL * spacing)
-    spacings = unmeasured(lattice, widest)
+    spacings = spacings_of(lattice, widest, np.zeros(len(xy)))
     spot_gap = _gap_between_spots(lattice, spacing)
     is_apart = find_unlinked(lattice, spacings, fewest)
     if spot_gap == 0:
         is_apart = with_jutting(xy, is_apart)
-    n_kept = len(xy) - _count(is_apart)
+    is_kept = np.zeros(len(xy), np.bool_)
+    for cell in range(len(xy)):
+        is_kept[cell] = not is_apart[cell]
+    n_kept, known = _count(is_kept), spacings.known
     if 0 < n_kept < len(xy):
         # Starting afresh leaves no trace of the strays.
-        box, spacing, lattice = _measure(_without(xy, is_apart, n_kept))
-        spacings = unmeasured(lattice, widest)
-
-    is_peak = np.zeros(n_kept, np.bool_)
-    hull = depth = np.zeros((0, lattice.n_columns))
-    if n_kept and spot_gap == 0 and box[0] < box[1] and box[2] < box[3]:
-        hull = grown_hull(box, lattice, spacings, is_peak)
-        # Whether a cell that was set aside is a stray depends on the voids.
-        if needs_voids or n_kept < len(xy) or _count(is_peak):
-            state = _states_in_envelope(lattice, hull)
-            cleared = find_voids(lattice, spacings, state, spacing)
-            if len(cleared):
-                depth = depth_in_tissue(lattice, state, cleared)
-
-    is_kept, n_passed = np.zeros(len(xy), np.bool_), 0
-    for cell in range(len(xy)):
-        if not is_apart[cell]:
-            is_kept[cell] = not is_peak[np.uint64(n_passed)]
-            n_passed += 1
-    return is_kept, n_kept, box, widest, spot_gap, lattice.step, hull, depth
+        box, spacing, fields = _measure(_only(xy, is_kept, n_kept))
+        known = np.zeros(n_kept)
+    return is_kept, n_kept, box, spacing, widest, spot_gap, fields, known
 
 
 @kernel()
-def _measure(xy: Array) -> tuple[Window, float, Lattice]:
+def _find_shape(
+    box: Window, spacing: float, widest: float, lattice: Lattice, known: Array, needs_voids: bool, is_kept: Array
+) -> tuple[Array, Array]:
+    """Return the hull and the depth of the kept cells, and stop keeping those that make a peak of the hull."""
+    spacings, is_peak = spacings_of(lattice, widest, known), np.zeros(len(known), np.bool_)
+    hull = grown_hull(box, lattice, spacings, is_peak)
+    has_peaks = _count(is_peak) > 0
+    n_passed = 0
+    for cell in range(len(is_kept) if has_peaks else 0):
+        if is_kept[cell]:
+            is_kept[cell] = not is_peak[np.uint64(n_passed)]
+            n_passed += 1
+
+    if needs_voids or has_peaks:
+        state = _states_in_envelope(lattice, hull)
+        cleared = find_voids(lattice, spacings, state, spacing)
+        if len(cleared):
+            return hull, depth_in_tissue(lattice, state, cleared)
+    return hull, np.zeros((0, lattice.n_columns))
+
+
+@kernel()
+def _measure(xy: Array) -> tuple[Window, float, tuple[Any, ...]]:
     box = box_of(xy)
     spacing = typical_spacing(xy, box)
     step = affordable_step(box, len(xy), max(spacing, FINEST_STEP))
-    return box, spacing, Lattice(*sort_into_lattice(xy, box, step))
+    return box, spacing, sort_into_lattice(xy, box, step)
 
 
 @kernel(allocates=False)
@@ -110,10 +132,10 @@ def _count(flags: Array) -> int:
 
 
 @kernel()
-def _without(xy: Array, is_apart: Array, n_kept: int) -> Array:
+def _only(xy: Array, is_kept: Array, n_kept: int) -> Array:
     kept, filled = np.zeros((n_kept, xy.shape[1])), 0
     for cell in range(len(xy)):
-        if not is_apart[cell]:
+        if is_kept[cell]:
             kept[filled, 0], kept[filled, 1] = xy[cell, 0], xy[cell, 1]
             filled += 1
     return kept
