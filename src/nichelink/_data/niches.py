@@ -64,7 +64,7 @@ class Neighborhood:
 
     def nearest(self, cohort: Cohort, centroids: Array) -> tuple[Array, float]:
         """Return each cell's RCN, and the sum of squared distances to the centroids."""
-        from nichelink._stats import kmeans  # It imports scikit-learn, which most callers of this module don't need.
+        from nichelink._stats import kmeans  # Most callers of this module don't need it, nor what it imports.
 
         counts = self.counts(cohort)
         codes = np.empty(len(counts), np.int16)
@@ -187,7 +187,9 @@ class FittedRcns(NamedTuple):
 
 def means_of(sums: Array) -> Array:
     """Divide each label's count, or each feature's sum, by the number of cells in the last column."""
-    return np.divide(sums[:, :-1], sums[:, -1:], dtype=np.float64)
+    means = sums[:, :-1].astype(np.float64)
+    means /= sums[:, -1:].astype(np.float64)
+    return means
 
 
 def describe_clusters(sizes: pd.DataFrame) -> pd.DataFrame:

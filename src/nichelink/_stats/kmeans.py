@@ -1,12 +1,13 @@
 """k-means on a sample: the centroids, their number, and their stability."""
 
 from collections.abc import Iterable
+from itertools import compress
 
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from nichelink._stats.lloyd import Fit, Points
+from nichelink._stats.lloyd import Fit, Points, two_lowest
 from nichelink._stats.resampling import bootstrap_counts
 from nichelink._utils.groups import cross_counts, group_sums, renumber
 from nichelink._utils.parallel import run
@@ -62,8 +63,7 @@ def fit_centroids(X: Array, k: int, rng: np.random.Generator) -> Array:
 
 def _exactly(X: Array, fit: Fit) -> Array:
     """Return the centroids without the rounding of float32, so that a label that a cluster lacks has a share of 0."""
-    k = len(fit.centroids)
-    sizes = np.bincount(fit.cluster, minlength=k)[:, None]
+    k, sizes = len(fit.centroids), fit.sizes[:, None]
     return np.divide(group_sums(X, fit.cluster, k), sizes, out=fit.centroids.copy(), where=sizes > 0)
 
 
@@ -114,9 +114,9 @@ def elbow(inertia: Array) -> int:
 
 def assign(X: Array, centroids: Array) -> tuple[Array, Array]:
     """Return each row's nearest centroid, and its squared distance."""
-    scores = X @ (-2 * centroids.T) + np.vecdot(centroids, centroids)
-    nearest = scores.argmin(axis=1)
-    return nearest, np.take_along_axis(scores, nearest[:, None], axis=1)[:, 0] + np.vecdot(X, X)
+    nearest, (lowest, second) = np.empty(len(X), np.int32), np.empty((2, len(X)))
+    two_lowest(-2 * centroids @ X.T, np.vecdot(centroids, centroids), nearest, lowest, second)
+    return nearest, lowest + np.vecdot(X, X)
 
 
 def stability(X: Array, patient: Array, centroids: Array, n_bootstraps: int, rng: np.random.Generator) -> Array:
@@ -129,7 +129,7 @@ def stability(X: Array, patient: Array, centroids: Array, n_bootstraps: int, rng
     def agreement(task: tuple[Array, int]) -> float:
         times_drawn, seed = task
         weights = times_drawn[patient]
-        if count_distinct((X[row] for row in np.flatnonzero(weights)), len(centroids)) < len(centroids):
+        if count_distinct(compress(X, weights), len(centroids)) < len(centroids):
             return np.nan
         fit = points.weighted(weights).race(len(centroids), seed)
         return adjusted_rand(cross_counts(reported, len(centroids), points.nearest(fit.centroids), len(centroids)))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy import float32, uint64
 
 from nichelink._utils.kernels import kernel
-from nichelink._utils.parallel import chunks
+from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
 
 _MOST_STEPS = 300
@@ -23,7 +23,8 @@ _RACE_STEPS = 10
 _ROWS_PER_CENTROID = 200
 """Among which a race's starts are chosen."""
 _ROWS_FOR_ORIGIN = 2_000
-_BATCH = 128
+_BATCH = 256
+_ROWS_PER_TASK = 100 * _BATCH
 
 _PRODUCTS_PER_CALL = 10**10
 """Ctrl-C is heard only between a kernel's calls, so a large fit takes several."""
@@ -37,6 +38,8 @@ class Fit(NamedTuple):
     inertia: float
     cluster: Array
     """Of each row. The centroids are the means of these clusters."""
+    sizes: Array
+    """Each cluster's weight."""
 
 
 class Points(NamedTuple):
@@ -55,9 +58,9 @@ class Points(NamedTuple):
         first_rows = X[:_ROWS_FOR_ORIGIN]
         origin = first_rows.mean(axis=0, dtype=np.float64)
         unit = float(np.abs(first_rows - origin).max()) or 1.0
-        values = np.subtract(X, origin, out=np.empty(X.shape, float32))
-        values /= unit
-        return cls(values, np.einsum("nf,nf->n", values, values), np.ones(len(X), float32), origin, unit)
+        values, squares = np.empty(X.shape, float32), np.empty(len(X), float32)
+        _standardise(np.ascontiguousarray(X, np.float64), origin, float32(unit), values, squares)
+        return cls(values, squares, np.ones(len(X), float32), origin, unit)
 
     def weighted(self, weights: Array) -> Self:
         """Weigh the rows, and leave out those of no weight."""
@@ -67,7 +70,12 @@ class Points(NamedTuple):
 
     def nearest(self, centroids: Array) -> Array:
         """Return each row's nearest centroid."""
-        return self._step_from(centroids, 1).cluster
+
+        def of_rows(rows: slice) -> Array:
+            scaled = self._as_scaled(centroids)
+            return _descend(self.values[rows], self.squares[rows], self.weights[rows], scaled, 1)[0]
+
+        return np.concatenate(run(of_rows, chunks(len(self.values), _ROWS_PER_TASK), "k-means"))
 
     def fit(self, k: int, seed: int, most_steps: int = _MOST_STEPS) -> Fit:
         """Return the fit from one random start."""
@@ -84,13 +92,12 @@ class Points(NamedTuple):
         """Return the fit at which k-means arrives from some centroids."""
         fit = self._step_from(start, most_steps)
         for _ in start:
-            sizes = np.bincount(fit.cluster, minlength=len(start))
-            if sizes.all():
+            if fit.sizes.all():
                 break
             # A cluster that has lost all its rows starts again at the worst served row.
             rows = self._as_measured(self.values)
             misses = rows - fit.centroids[fit.cluster]
-            fit.centroids[sizes.argmin()] = rows[np.vecdot(misses, misses).argmax()]
+            fit.centroids[fit.sizes.argmin()] = rows[np.vecdot(misses, misses).argmax()]
             fit = self._step_from(fit.centroids, most_steps)
         return fit
 
@@ -104,19 +111,33 @@ class Points(NamedTuple):
     def _as_measured(self, values: Array) -> Array:
         return self.origin + self.unit * values.astype(np.float64)
 
+    def _as_scaled(self, centroids: Array) -> Array:
+        return np.ascontiguousarray((centroids - self.origin) / self.unit)
+
     def _step_from(self, start: Array, most_steps: int) -> Fit:
-        centroids = np.ascontiguousarray((start - self.origin) / self.unit)
-        least_move = _TOLERANCE * float(self.squares.mean()) / centroids.shape[1]
+        centroids = self._as_scaled(start)
         steps_per_call = max(_FEWEST_STEPS_PER_CALL, _PRODUCTS_PER_CALL // (self.values.size * len(centroids)))
         for steps in chunks(most_steps, steps_per_call):
-            cluster, sizes, has_settled = _descend(
-                self.values, self.squares, self.weights, centroids, least_move, steps.stop - steps.start
+            cluster, sizes, all_squares, has_settled = _descend(
+                self.values, self.squares, self.weights, centroids, steps.stop - steps.start
             )
             if has_settled:
                 break
         # The spread within clusters is that of all rows, less that of the centroids.
-        inertia = np.sum(self.squares * self.weights, dtype=np.float64) - sizes @ np.vecdot(centroids, centroids)
-        return Fit(self._as_measured(centroids), self.unit**2 * max(0.0, float(inertia)), cluster)
+        inertia = all_squares - float(sizes @ np.vecdot(centroids, centroids))
+        return Fit(self._as_measured(centroids), self.unit**2 * max(0.0, inertia), cluster, sizes)
+
+
+@kernel(allocates=False, error_model="numpy", fastmath={"reassoc"})
+def _standardise(X: Array, origin: Array, unit: float32, values: Array, squares: Array) -> None:
+    """Fill in the rows less the origin and over the unit, and their squared lengths."""
+    for row in range(len(X)):
+        square = float32(0)
+        for feature in range(X.shape[1]):
+            value = float32(X[row, feature] - origin[feature]) / unit
+            values[row, feature] = value
+            square += value * value
+        squares[row] = square
 
 
 @kernel(fastmath={"nnan", "nsz", "reassoc"})
@@ -159,13 +180,13 @@ def _choose_rows(values: Array, squares: Array, weights: Array, draws: Array) ->
 
 @kernel(error_model="numpy")
 def _descend(
-    values: Array, squares: Array, weights: Array, centroids: Array, least_move: float, most_steps: int
-) -> tuple[Array, Array, bool]:
+    values: Array, squares: Array, weights: Array, centroids: Array, most_steps: int
+) -> tuple[Array, Array, float, bool]:
     """Give each row to its nearest centroid, and move each centroid to its rows' mean, until little changes.
 
     A row's margin is how much nearer its own centroid is than any other, at the least. Each move may use up some of
     it, and only a row with none left is measured again.
-    Returns each row's cluster, each cluster's weight, and whether they have settled.
+    Returns each row's cluster, each cluster's weight, the rows' weighted sum of squares, and whether all has settled.
     """
     n_rows, n_features = values.shape
     k = len(centroids)
@@ -175,9 +196,12 @@ def _descend(
     batch, scores = np.zeros((_BATCH, n_features), float32), np.empty((k, _BATCH), float32)
     best, lowest, second = np.empty(_BATCH, np.int32), np.empty(_BATCH, float32), np.empty(_BATCH, float32)
 
-    n_due = n_rows
+    n_due, all_squares, weighted_squares = n_rows, 0.0, 0.0
     for row in range(n_rows):
         cluster[row], due[row] = -1, row
+        all_squares += squares[row]
+        weighted_squares += squares[row] * weights[row]
+    least_move = _TOLERANCE * all_squares / values.size
     for _ in range(most_steps):
         # A squared distance is the row's squared length, plus the centroid's, plus the row times these factors.
         for c in range(k):
@@ -194,7 +218,7 @@ def _descend(
                 for feature in range(n_features):
                     batch[i, feature] = values[source, feature]
             np.dot(factors, batch.T, scores)
-            _two_lowest(scores, lengths, best, lowest, second)
+            two_lowest(scores, lengths, best, lowest, second)
             for i in range(n_in_batch):
                 source = uint64(due[first + i])
                 square = squares[source]
@@ -212,13 +236,13 @@ def _descend(
                             sums[old, feature] -= weight * batch[i, feature]
 
         if _move_centroids(sums, sizes, centroids, moves) <= least_move:
-            return cluster, sizes, True
+            return cluster, sizes, weighted_squares, True
         n_due = _use_margins(cluster, moves, margins, due)
-    return cluster, sizes, False
+    return cluster, sizes, weighted_squares, False
 
 
 @kernel(allocates=False, fastmath={"nnan", "nsz"})
-def _two_lowest(scores: Array, lengths: Array, best: Array, lowest: Array, second: Array) -> None:
+def two_lowest(scores: Array, lengths: Array, best: Array, lowest: Array, second: Array) -> None:
     """Find each column's lowest and second lowest of scores plus lengths, and the centroid of the lowest."""
     for i in range(len(best)):
         best[i], lowest[i], second[i] = 0, np.inf, np.inf

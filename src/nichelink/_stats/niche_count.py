@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 from nichelink._stats import kmeans
 from nichelink._stats.lloyd import Points
 from nichelink._utils.groups import group_rows, renumber
-from nichelink._utils.parallel import run
+from nichelink._utils.parallel import run, weighted_chunks
 from nichelink._utils.types import Array
 
 _SMALLEST_SHARE = 0.01
@@ -40,6 +40,7 @@ _KIND_SPREAD = 0.25
 _MOST_STRAYS = 1 / 3
 _TEST_SIZE = 20_000
 _CHANCE_Z = 4
+_VALUES_PER_TASK = 1_000_000
 
 
 class Surroundings(NamedTuple):
@@ -60,14 +61,11 @@ class Surroundings(NamedTuple):
         """Take each cell out of its counts, whose last column is all cells. Leave out cells without neighbours."""
         rows = np.flatnonzero(counts[:, -1] > 1)
         are_labels = own.dtype.kind != "f"
-        own = own[rows].astype(np.float64)
-        counts = counts.take(rows, axis=0)
+        if len(rows) < len(counts):
+            own, counts = own[rows], counts.take(rows, axis=0)
+        own = own if are_labels else _dense(own).astype(np.float64)
         others = counts[:, :-1].astype(np.float64)
-        if are_labels:
-            others[own.nonzero()] -= 1
-        else:
-            own = _dense(own)
-            others -= own
+        others -= _dense(own)
         others /= counts[:, -1:] - 1.0
         if are_labels or not len(rows):
             return cls(own, others, image[rows], rows)
@@ -179,8 +177,9 @@ def _without_borders(cells: Surroundings, group: Array, moments: Array, least_sq
     sizes = np.bincount(group)
     makeups, reach = moments[:, :-1], least_squared + _noise(moments, sizes)
     # All directions between make-ups lie in their span, which for many labels has far fewer dimensions.
-    basis = np.linalg.qr(makeups.T).Q
-    places, covariances = makeups @ basis, _covariances(cells, group, basis)
+    basis = np.linalg.qr(makeups.T).Q if makeups.shape[1] > len(makeups) else None
+    places = makeups if basis is None else makeups @ basis
+    covariances = _covariances(cells, group, basis)
     is_kept = np.ones(len(sizes), bool)
     slopes = np.zeros(len(sizes))
     # Groups × parts: each group's nearest mixture. Until one of its parts is dropped, it stays the nearest.
@@ -208,18 +207,24 @@ def _without_borders(cells: Surroundings, group: Array, moments: Array, least_sq
     return makeups[is_kept]
 
 
-def _covariances(cells: Surroundings, group: Array, basis: Array) -> list[Array]:
-    """Return each group's sums of products along a basis: of neighbours with own labels, and of each with itself."""
-    members = group_rows(group, int(group.max()) + 1)
+def _covariances(cells: Surroundings, group: Array, basis: Array | None) -> Array:
+    """Return each group's sums of products along any basis: of neighbours with own labels, and of each with itself."""
+    members, all_own = group_rows(group, int(group.max()) + 1), _dense(cells.own)
 
     def of_group(code: int) -> Array:
         rows = members.of(code)
-        others, own = cells.others.take(rows, axis=0) @ basis, cells.own[rows] @ basis
+        others, own = cells.others.take(rows, axis=0), all_own.take(rows, axis=0).astype(np.float64)
+        if basis is not None:
+            others, own = others @ basis, own @ basis
         for values in (others, own):
             values -= np.full(len(rows), 1 / len(rows)) @ values
         return np.array([others.T @ own, others.T @ others, own.T @ own])
 
-    return run(of_group, range(len(members.offsets) - 1), "Finding borders")
+    def of_groups(codes: slice) -> list[Array]:
+        return [of_group(code) for code in range(codes.start, codes.stop)]
+
+    tasks = weighted_chunks(members.offsets, _VALUES_PER_TASK // cells.others.shape[1])
+    return np.concatenate(run(of_groups, tasks, "Finding borders"))
 
 
 def _highest_slope(both: float, in_others: float, in_own: float, *, n_cells: int) -> float:

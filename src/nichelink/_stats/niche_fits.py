@@ -14,10 +14,9 @@ _KINDS_OF_IMAGE = f"{_ONLY_IMAGES_DIFFER}, so these RCNs are kinds of image, and
 
 def fit_by_count(cells: Surroundings, shares: Array, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Return a centroid for each niche, and the inertia of up to `most` clusters."""
-    whole_tissue = shares.mean(axis=0, keepdims=True)
     if not niche_count.resemble_neighbors(cells, within_images=False):
         warn(f"{_NO_NICHES}, so all cells are in one RCN. Check the labels, `radius` and the unit of the coordinates.")
-        return whole_tissue, np.array([shares.var(axis=0).sum()])
+        return _whole_tissue(shares), np.array([shares.var(axis=0).sum()])
 
     group = niche_count.fine_groups(cells, rng)
     curve = kmeans.joining_curve(shares.take(cells.rows, axis=0), group)[:most]
@@ -27,7 +26,7 @@ def fit_by_count(cells: Surroundings, shares: Array, most: int, rng: np.random.G
             "The tissue has no niches that are distinct enough to count, so all cells are in one RCN. Try another "
             "`radius`, or set `n_clusters` to cut it up all the same."
         )
-        return whole_tissue, curve
+        return _whole_tissue(shares), curve
 
     if not niche_count.resemble_neighbors(cells, within_images=True):
         if not niche_count.images_form_kinds(cells, niches):
@@ -35,12 +34,16 @@ def fit_by_count(cells: Surroundings, shares: Array, most: int, rng: np.random.G
                 f"{_ONLY_IMAGES_DIFFER}, and by degrees, so all cells are in one RCN. To compare the images, use their "
                 "labels' proportions from nl.tl.region_features."
             )
-            return whole_tissue, curve
+            return _whole_tissue(shares), curve
         warn(_KINDS_OF_IMAGE)
     if len(niches) > most:
         warn(f"The tissue has {len(niches)} niches, but `max_clusters` allows only {most} RCNs. Raise it to get all.")
         return kmeans.fit_centroids(shares, most, rng), curve
     return kmeans.refine(shares, cells.as_measured(niches)), curve
+
+
+def _whole_tissue(shares: Array) -> Array:
+    return shares.mean(axis=0, keepdims=True)
 
 
 def fit_by_elbow(cells: Surroundings, shares: Array, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
