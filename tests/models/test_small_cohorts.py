@@ -58,8 +58,8 @@ def test_the_average_equals_that_of_each_model_fitted_alone(seed, n_features):
         coefficients.append(prior * (X.T @ solved))
     regression = shrinkage.Regression(X, block, weights, n)
     fit = regression.fit(y[:, None])
-    assert fit.log_evidence == pytest.approx(logsumexp(evidence))
-    assert regression.log_evidence(y[:, None]) == fit.log_evidence
+    versions = np.array([y[::-1], 0 * y, y])[..., None]
+    assert regression.log_evidence(versions)[1:] == pytest.approx([0, logsumexp(evidence)])
     assert_allclose(fit.coefficients[:, 0], softmax(evidence) @ coefficients, atol=1e-8)
 
 

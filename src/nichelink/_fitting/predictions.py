@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,11 +23,13 @@ from nichelink._stats.metrics import (
 from nichelink._stats.outcomes import Classes, Outcome, Survival
 from nichelink._stats.scaling import observed_sd
 from nichelink._utils.groups import first_rows, group_means, is_constant_within, renumber
+from nichelink._utils.parallel import weighted_chunks
 from nichelink._utils.types import Array
 from nichelink.models._base import Link
 
 INTERVAL_RESAMPLES = 1_000
 _NEARLY_ZERO = 1e-15
+_VALUES_JOINED = 1_000_000
 
 
 class _Scale(NamedTuple):
@@ -106,9 +109,14 @@ def _mean_of_shared(parts: Sequence[Array], places: Sequence[Array], position: A
     starts = np.cumsum([0, *map(len, parts)])
     sources = np.concatenate([place + start for place, start in zip(places, starts[:-1], strict=True)])
     weights = 1 / np.bincount(position)[position]
-    averaging = sparse.csr_array((weights, (position, sources)), (position.max() + 1, starts[-1]))
-    stacked = np.concatenate(parts)
-    return (averaging @ stacked.reshape(len(stacked), -1)).reshape(-1, *stacked.shape[1:])
+    averaging = sparse.csc_array((weights, (position, sources)), (position.max() + 1, starts[-1]))
+    shape = parts[0].shape[1:]
+    means = np.zeros((averaging.shape[0], prod(shape)))
+    # Many repeats hold many times the result, so only a few of their folds are joined at a time.
+    for some in weighted_chunks(starts, max(len(means), _VALUES_JOINED // means.shape[1])):
+        stacked = np.concatenate(parts[some])
+        means += averaging[:, starts[some.start] : starts[some.stop]] @ stacked.reshape(len(stacked), -1)
+    return means.reshape(-1, *shape)
 
 
 def score_predictions(

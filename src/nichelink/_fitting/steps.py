@@ -16,7 +16,7 @@ from nichelink._stats.resampling import permutation_pvalue
 from nichelink._stats.scaling import Scaling
 from nichelink._stats.shrinkage import Regression
 from nichelink._utils.groups import ratio
-from nichelink._utils.parallel import run
+from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
 from nichelink.models._base import Blocks, Model
 from nichelink.models._blocks import UNSHRUNK
@@ -26,6 +26,8 @@ _COMPOSITION_WEIGHT = 10.0
 
 _WEAK_DIRECTIONS = 0.05
 """As a share of the composition's mean eigenvalue. Directions far weaker than this are noise, and are not taken out."""
+
+_VALUES_PER_BATCH = 50_000
 
 
 class Step(NamedTuple):
@@ -138,14 +140,15 @@ def _pvalue(step: Step, outcome: Outcome, n_permutations: int, rng: np.random.Ge
     Y = beyond_fixed(outcome.columns() if len(outcome.classes) == 2 else outcome.ideal_predictions())
     explained = beyond_fixed(step.X[:, is_earlier]) @ earlier.fit(Y).coefficients
 
-    def evidence(version: Array) -> float:
-        version = beyond_fixed(version)
-        return whole.log_evidence(version) - earlier.log_evidence(version)
+    def evidence(versions: Array) -> Array:
+        versions = beyond_fixed(versions)
+        return whole.log_evidence(versions) - earlier.log_evidence(versions)
 
     # What the earlier features explain may be chance, so the whole outcome is dealt too, and the larger p-value counts.
     orders = outcome.orders(n_permutations, rng)
-    observed, pvalues = evidence(Y), []
+    batches = chunks(n_permutations, _VALUES_PER_BATCH / max(step.X.shape) / Y.shape[1])
+    observed, pvalues = evidence(Y[None]), []
     for kept in (explained, np.zeros_like(Y)) if is_earlier.any() else (explained,):
-        null = run(evidence, list(kept + (Y - kept)[orders]), "Permutations")
-        pvalues.append(permutation_pvalue(observed, np.array(null)))
+        null = run(evidence, [kept + (Y - kept)[orders[batch]] for batch in batches], "Permutations")
+        pvalues.append(permutation_pvalue(observed, np.concatenate(null)))
     return float(np.max(pvalues))

@@ -1,11 +1,11 @@
 """Ridge regression on blocks of features, averaged over its penalties by how well each explains the outcome.
 
 The coefficients have a normal prior. Its variance λ, over that of the noise, is spread over the blocks in one of a few
-ways. In the eigenvectors of XXᵀ, with eigenvalues v and the outcome's projections z, everything is a sum:
+ways. With K for XXᵀ, each feature scaled by its share of that variance:
 
-- the fit keeps the share λv / (1 + λv) of each z;
-- what it leaves is q = yᵀy − Σ z² λv / (1 + λv);
-- and the likelihood of λ, with the coefficients and the noise integrated out, is q^(−n/2) Π (1 + λv)^(−1/2).
+- the fitted values are λK (I + λK)⁻¹ y;
+- what they leave is q = yᵀ (I + λK)⁻¹ y;
+- and the likelihood of λ, with the coefficients and the noise integrated out, is q^(−n/2) |I + λK|^(−1/2).
 
 So no inner folds are needed, and with little evidence the fit stays near zero. Beside those models stand the ones in
 which a single feature matters, since ridge regression would drown that feature in the others.
@@ -16,12 +16,14 @@ Rasmussen and Williams (2006), Gaussian Processes for Machine Learning, MIT Pres
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
-from nichelink._utils.groups import ratio
+from nichelink._stats.tridiagonal import RidgeSystems
+from nichelink._utils.groups import columns_where, ratio
 from nichelink._utils.types import Array
 
 _SIGNALS = np.geomspace(0.1, 10_000, 21)
@@ -47,16 +49,46 @@ class Shrunk(NamedTuple):
     """Features × targets."""
     n_parameters: float
     """The effective number."""
-    log_evidence: float
+
+
+class _Outcomes(NamedTuple):
+    """Versions of an outcome. Each array has a row for each target of the first version, then of the second, ..."""
+
+    values: Array
+    with_features: Array
+    """The sums of products with each feature."""
+    squares: Array
+    """The sum of squares, as a column."""
+    n_targets: int
+
+    @classmethod
+    def of(cls, versions: Array, X: Array) -> "_Outcomes":
+        """Take versions × rows × targets."""
+        values = versions.mT.reshape(-1, len(X))
+        return cls(values, values @ X, np.vecdot(values, values)[:, None], versions.shape[2])
+
+    def log_likelihood(self, share_left: Array, log_determinant: Array, df: int) -> Array:
+        """Return each version's against that of no model, from the share of each row's squares that is left.
+
+        This overwrites `share_left`, which is large.
+        """
+        logs = np.log(np.maximum(share_left, _NOTHING, out=share_left), out=share_left)
+        if self.n_targets > 1:
+            logs = logs.reshape(-1, self.n_targets, *logs.shape[1:]).mean(axis=1)
+        per_unit = -max(1, self.n_targets - 1) / 2
+        logs *= per_unit * df
+        logs += per_unit * log_determinant
+        return logs
 
 
 class _Candidates(NamedTuple):
-    """Some models, and how to average them."""
+    """A grid of models, and how to average them."""
 
     log_evidence: Array
+    """Versions × the grid, with each model's prior chance."""
     n_parameters: Array
     coefficients: Callable[[Array], Array]
-    """From each model's weight."""
+    """Targets × features, from each model's weight, if there is one version."""
 
 
 class Regression:
@@ -64,120 +96,106 @@ class Regression:
 
     def __init__(self, X: Array, block: Array, block_weights: Array, df: int) -> None:
         self._X, self._df = X, df
-        self._ridges: list[_Ridge] = []
-        self._squares = np.einsum("ij,ij->j", X, X)
-        variances = np.bincount(block, self._squares, len(block_weights)) / len(X)
-        self._chances: list[float] = []
+        squares = np.einsum("ij,ij->j", X, X)
+        variances = np.bincount(block, squares, len(block_weights)) / len(X)
         self._can_fit = (variances > _NOTHING).any() and df >= 1
+        self._kinds: list[_Ridges | _SingleFeatures] = [_SingleFeatures(squares, len(X))]
         # The features of a block without weight count only alone.
         varies = (variances > _NOTHING) & (block_weights > 0)
         if not (self._can_fit and varies.any()):
             return
-        mixes = [block_weights * varies / block_weights[varies].sum()]
-        self._chances = [_CHANCE_OF_ALL + _CHANCE_OF_A_BLOCK]
+        mixes = (block_weights * varies / block_weights[varies].sum())[None]
+        chances = [_CHANCE_OF_ALL + _CHANCE_OF_A_BLOCK]
         if varies.sum() > 1:
             leaders = np.eye(len(varies))[varies]
-            mixes += [_LEADING_SHARE * leader + (1 - _LEADING_SHARE) * mixes[0] for leader in leaders]
-            self._chances = [_CHANCE_OF_ALL, *[_CHANCE_OF_A_BLOCK / len(leaders)] * len(leaders)]
-        self._ridges = _ridges(X, block, [ratio(mix, variances * varies, 0) for mix in mixes])
+            mixes = np.vstack([mixes, _LEADING_SHARE * leaders + (1 - _LEADING_SHARE) * mixes])
+            chances = [_CHANCE_OF_ALL, *[_CHANCE_OF_A_BLOCK / len(leaders)] * len(leaders)]
+        self._kinds.append(_Ridges(X, block, ratio(mixes, variances * varies, 0), chances))
 
     def fit(self, Y: Array) -> Shrunk:
         """Fit rows × targets. Several targets are the 0/1 columns of classes, of which one is redundant."""
         if not self._can_explain(Y):
-            return Shrunk(np.zeros((self._X.shape[1], Y.shape[1])), 0.0, 0.0)
-        weighted, log_evidence = self._weigh(Y)
-        return Shrunk(
-            coefficients=np.sum([group.coefficients(each) for group, each in weighted], axis=0),
-            n_parameters=sum((group.n_parameters * each).sum() for group, each in weighted),
-            log_evidence=log_evidence,
-        )
+            return Shrunk(np.zeros((self._X.shape[1], Y.shape[1])), 0.0)
+        weighted, total, _ = self._weigh(Y[None])
+        coefficients = sum(kind.coefficients(weights[0]) for kind, weights in weighted)
+        n_parameters = sum((kind.n_parameters * weights).sum() for kind, weights in weighted)
+        return Shrunk(np.transpose(coefficients / total), float(n_parameters / total[0]))
 
-    def log_evidence(self, Y: Array) -> float:
-        """Return that of `fit`, without the work for the coefficients."""
-        return self._weigh(Y)[1] if self._can_explain(Y) else 0.0
+    def log_evidence(self, versions: Array) -> Array:
+        """Return that of all the models together, for versions × rows × targets."""
+        found, can_explain = np.zeros(len(versions)), self._can_explain(versions)
+        if can_explain.any():
+            _, total, log_unit = self._weigh(versions[can_explain])
+            found[can_explain] = log_unit + np.log(total)
+        return found
 
-    def _can_explain(self, Y: Array) -> bool:
-        return bool(self._can_fit and (Y**2).sum(axis=0).all())
+    def _can_explain(self, Y: Array) -> Array:
+        return self._can_fit & (Y**2).sum(axis=-2).all(axis=-1)
 
-    def _weigh(self, Y: Array) -> tuple[list[tuple[_Candidates, Array]], float]:
-        """Return each group of models with their weights, and the log evidence of all."""
-        singles = _single_features(self._X, self._squares, Y, self._df)
-        groups = [*(ridge.candidates(Y, self._df) for ridge in self._ridges), singles]
-        log_weights = [
-            group.log_evidence + np.log(chance)
-            for group, chance in zip(groups, [*self._chances, _CHANCE_OF_A_FEATURE], strict=True)
-        ]
-        highest = max(each.max() for each in log_weights)
-        weights = [np.exp(each - highest) for each in log_weights]
-        total = sum(each.sum() for each in weights)
-        weighted = [(group, each / total) for group, each in zip(groups, weights, strict=True)]
-        return weighted, float(highest + np.log(total))
+    def _weigh(self, versions: Array) -> tuple[list[tuple[_Candidates, Array]], Array, Array]:
+        """Return each kind of model with its weights, each version's sum of those, and the log of their unit."""
+        outcomes = _Outcomes.of(versions, self._X)
+        kinds = [kind.candidates(outcomes, self._df) for kind in self._kinds]
+        highest = np.max([kind.log_evidence.max(axis=(1, 2)) for kind in kinds], axis=0)
+        weights = [np.exp(kind.log_evidence - highest[:, None, None]) for kind in kinds]
+        total = np.sum([each.sum(axis=(1, 2)) for each in weights], axis=0)
+        return list(zip(kinds, weights, strict=True)), total, highest
 
 
-def _log_likelihood(share_left: Array, log_determinant: Array, df: int) -> Array:
-    """Return it against that of no model, from the share of each target's sum of squares that is left, on axis −1."""
-    n_targets = share_left.shape[-1]
-    of_targets = np.log(np.maximum(share_left, _NOTHING)).mean(axis=-1)
-    return -max(1, n_targets - 1) * (log_determinant + df * of_targets) / 2
+class _Ridges:
+    """The models of each mix of the blocks × each λ, through the smaller of the two cross-products."""
 
-
-class _Ridge(NamedTuple):
-    """One prior variance of each coefficient, in the eigenvectors of the rows' cross-products or of the features'."""
-
-    X: Array
-    prior: Array
-    """Features × 1."""
-    values: Array
-    vectors: Array
-
-    def candidates(self, Y: Array, df: int) -> _Candidates:
-        """Return the models of each λ."""
-        X, prior, values, vectors = self
-        if _is_wide(X):
-            projections = vectors.T @ Y
-            explained = np.maximum(values, 0)[:, None] * projections**2
+    def __init__(self, X: Array, block: Array, block_variances: Array, chances: list[float]) -> None:
+        self._block, self._block_variances = block, block_variances
+        self._is_wide = X.shape[1] > len(X)
+        if self._is_wide:
+            self._blocks = [columns_where(X, block == number) for number in range(block_variances.shape[1])]
+            products = np.tensordot(block_variances, [each @ each.T for each in self._blocks], 1)
         else:
-            # These are the projections times √v, which spares dividing by eigenvalues of zero.
-            projections = vectors.T @ (np.sqrt(prior) * (X.T @ Y))
-            explained = projections**2
-        scaled = _SIGNALS[:, None] * np.maximum(values, 0)
-        gains = _SIGNALS[:, None] / (1 + scaled)
-        share_left = 1 - gains @ explained / (Y**2).sum(axis=0)
+            self._roots = np.sqrt(block_variances)[:, None, block]  # mixes × 1 × features
+            products = self._roots.mT * (X.T @ X) * self._roots
+        self._systems = RidgeSystems(products, _SIGNALS)
+        self._n_parameters = min(X.shape) - self._systems.inverse_traces
+        self._log_prior = np.log(chances)[:, None] + _LOG_PRIOR
 
-        def coefficients(weights: Array) -> Array:
-            combined = vectors @ ((weights @ gains)[:, None] * projections)
-            return prior * (X.T @ combined) if _is_wide(X) else np.sqrt(prior) * combined
+    def candidates(self, outcomes: _Outcomes, df: int) -> _Candidates:
+        """Judge the models."""
+        if self._is_wide:
+            targets = np.broadcast_to(outcomes.values, (len(self._block_variances), *outcomes.values.shape))
+            share_left = self._systems.quadratic_forms(targets) / outcomes.squares
+        else:
+            targets = self._roots * outcomes.with_features
+            share_left = 1 - _SIGNALS * self._systems.quadratic_forms(targets) / outcomes.squares
+        log_likelihood = outcomes.log_likelihood(share_left.swapaxes(0, 1), self._systems.log_determinants, df)
+        return _Candidates(log_likelihood + self._log_prior, self._n_parameters, partial(self._coefficients, targets))
 
-        log_likelihood = _log_likelihood(share_left, np.log1p(scaled).sum(axis=1), df)
-        return _Candidates(log_likelihood + _LOG_PRIOR, (scaled / (1 + scaled)).sum(axis=1), coefficients)
-
-
-def _is_wide(X: Array) -> bool:
-    return X.shape[1] > len(X)
-
-
-def _ridges(X: Array, block: Array, block_variances: list[Array]) -> list[_Ridge]:
-    """Decompose the smaller of the two cross-products, for each way to spread the prior over the blocks."""
-    priors = [each[block, None] for each in block_variances]
-    if _is_wide(X):
-        n_blocks = len(block_variances[0])
-        columns = (X if n_blocks == 1 else X.compress(block == number, axis=1) for number in range(n_blocks))
-        products = np.array([each @ each.T for each in columns])
-        weighted = [np.tensordot(each, products, 1) for each in block_variances]
-    else:
-        products = X.T @ X
-        weighted = [np.sqrt(prior) * products * np.sqrt(prior).T for prior in priors]
-    return [_Ridge(X, prior, *np.linalg.eigh(each)) for prior, each in zip(priors, weighted, strict=True)]
+    def _coefficients(self, targets: Array, weights: Array) -> Array:
+        solutions = self._systems.summed_solutions(targets, weights * _SIGNALS)
+        if not self._is_wide:
+            return (self._roots * solutions).sum(axis=0)
+        # The mixes are added up first, so that each block is read once.
+        of_blocks = np.einsum("mb,mtr->btr", self._block_variances, solutions)
+        coefficients = np.empty((solutions.shape[1], len(self._block)))
+        for number, columns in enumerate(self._blocks):
+            coefficients[:, self._block == number] = of_blocks[number] @ columns
+        return coefficients
 
 
-def _single_features(X: Array, squares: Array, Y: Array, df: int) -> _Candidates:
-    """Return the models of each λ × each feature alone, standardised."""
-    varies = squares > _NOTHING * len(X)
-    with_targets = X.T @ Y
-    slopes = with_targets * ratio(varies, squares, 0)[:, None]
-    scaled = len(X) * _SIGNALS[_SINGLE_SIGNALS, None]
-    kept = scaled / (1 + scaled)
-    share_left = 1 - kept[..., None] * slopes * with_targets / (Y**2).sum(axis=0)
-    log_prior = _SINGLE_LOG_PRIOR - np.log(varies.sum() or 1)
-    log_evidence = np.where(varies, _log_likelihood(share_left, np.log1p(scaled), df) + log_prior[:, None], -np.inf)
-    return _Candidates(log_evidence, kept, lambda weights: (weights * kept).sum(axis=0)[:, None] * slopes)
+class _SingleFeatures:
+    """The models of each λ × each feature alone, standardised. A constant feature has none."""
+
+    def __init__(self, squares: Array, n_rows: int) -> None:
+        varies = squares > _NOTHING * n_rows
+        self._per_square = ratio(varies, squares, 0)
+        scaled = n_rows * _SIGNALS[_SINGLE_SIGNALS, None]
+        self._kept, self._log_determinants = scaled / (1 + scaled), np.log1p(scaled)
+        log_prior = np.log(_CHANCE_OF_A_FEATURE / (np.count_nonzero(varies) or 1)) + _SINGLE_LOG_PRIOR
+        self._log_prior = np.where(varies, log_prior[:, None], -np.inf)
+
+    def candidates(self, outcomes: _Outcomes, df: int) -> _Candidates:
+        """Judge the models."""
+        slopes = outcomes.with_features * self._per_square
+        explained = slopes * outcomes.with_features / outcomes.squares
+        log_evidence = outcomes.log_likelihood(1 - self._kept * explained[:, None], self._log_determinants, df)
+        log_evidence += self._log_prior
+        return _Candidates(log_evidence, self._kept, lambda weights: self._kept.T @ weights * slopes)

@@ -116,6 +116,14 @@ def run_starts(*columns: Array) -> Array:
     return starts
 
 
+def columns_where(X: Array, mask: Array) -> Array:
+    """Return some columns, without a copy if they lie side by side."""
+    chosen = np.flatnonzero(mask)
+    if len(chosen) and chosen[-1] - chosen[0] < len(chosen):
+        return X[:, chosen[0] : chosen[-1] + 1]
+    return X.take(chosen, axis=1)
+
+
 def ratio(numerator: Array | float, denominator: Array | float, fill: float = np.nan) -> Array:
     """Divide, giving `fill` where the denominator is not positive."""
     out = np.full(np.broadcast(numerator, denominator).shape, fill, np.float64)

@@ -8,6 +8,7 @@ from sklearn.base import clone
 
 from nichelink._stats.hazards import RiskSets, fit_penalised_cox
 from nichelink._stats.scaling import Centred, Scaling
+from nichelink._utils.groups import columns_where
 from nichelink._utils.types import Array
 from nichelink.models._base import Blocks, Model
 from nichelink.models._explanations import Explanation, from_coefficients
@@ -52,14 +53,14 @@ class BlockModel(Model):
         if block.shape != X.shape[1:] or block.min() < UNSHRUNK:
             raise ValueError(f"`blocks` must give each of the {X.shape[1]} columns a number from 0, or -1.")
         centred, mean, sd, (lowest, highest) = Centred.of(X)
-        scale = np.where(np.isin(block, as_they_are), 1, sd)
+        scale = np.where(np.equal.outer(as_they_are, block).any(axis=0), 1, sd)
         centred /= scale
         self._scaling = Scaling(mean, scale)
         slack = _BEYOND_RANGE * sd
         self._range = (lowest - slack) / scale, (highest + slack) / scale
         self._is_covariate = block == UNSHRUNK
-        features = centred[:, ~self._is_covariate] if self._is_covariate.any() else centred
-        return Columns(features, centred[:, self._is_covariate], block[~self._is_covariate])
+        features, covariates = columns_where(centred, ~self._is_covariate), columns_where(centred, self._is_covariate)
+        return Columns(features, covariates, block[~self._is_covariate])
 
     def _joined(self, of_features: Array, of_covariates: Array) -> Array:
         """Return outputs × columns of coefficients, from those of the two kinds of column, each × outputs."""
@@ -69,7 +70,8 @@ class BlockModel(Model):
 
     def _centred(self, X: Array) -> Array:
         centred = self._scaling.apply(X)
-        return np.clip(centred, *self._range, out=centred)
+        lowest, highest = self._range
+        return np.minimum(np.maximum(centred, lowest, out=centred), highest, out=centred)  # Faster than np.clip.
 
     def _linear(self, X: Array) -> Array:
         output = self._centred(X) @ self.coef_.T + self.intercept_
