@@ -47,6 +47,8 @@ class Regions(NamedTuple):
     """Each part's window as a shapely geometry, if it was asked for and may be other than its box."""
     is_stray: Array | None = None
     """The cells that count towards their region's make-up, but lie outside its window."""
+    outlines: Outlines | None = None
+    """The windows of the whole images, if they were found in full on the way."""
 
 
 def region_of_rows(cohort: Cohort, by: str | None) -> Factor:
@@ -67,12 +69,13 @@ def find_regions(
     Unless they are `placed`, the windows are NaN, and need no unit. Unless they are `shaped`, only their boxes are.
     """
     cells, tiling = region_of_rows(cohort, by), find(cohort.adata, by, TileRecord)
-    outlines = None
+    outlines = in_full = None
     if placed and window == "tissue" and tiling is not None and tiling.outlines is not None:
         # The tiles' cells are all inside, and others may have been dropped since.
         outlines = Outlines(_stored_outlines(cohort, tiling), np.ones(len(cells.codes), bool))
     elif (placed and window == "tissue") or isinstance(window, Drawn):
         outlines = outlines_of(cohort, window, needs_voids=shaped)
+        in_full = outlines if shaped else None
         if isinstance(window, Drawn):
             cells = Factor(np.where(outlines.inside, cells.codes, -1), cells.names).used()
     part, region = (cells.codes, np.arange(len(cells.names))) if by is None else cross(cells, cohort.images)[:2]
@@ -97,7 +100,7 @@ def find_regions(
         )
     elif by is not None:
         shapes = _divided(cohort, outlines, part, image)
-    return Regions(cells, part, region, _boxes(cohort, shapes, part), shapes, is_stray)
+    return Regions(cells, part, region, _boxes(cohort, shapes, part), shapes, is_stray, in_full)
 
 
 def _stored_outlines(cohort: Cohort, tiling: TileRecord) -> Array:

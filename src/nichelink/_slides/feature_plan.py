@@ -191,7 +191,7 @@ class FeaturePlan:
         if self.structures is not None:
             blocks.append(self.structures.compute(cohort, regions))
         if self.infiltration is not None:
-            blocks.append(self.infiltration.compute(cohort, regions.cells))
+            blocks.append(self.infiltration.compute(cohort, regions.cells, regions.outlines))
         values, n_cells = blocks[0] if len(blocks) == 1 else map(np.hstack, zip(*blocks, strict=True))
         return [values, n_cells, *[np.broadcast_to(np.nan, values.shape)] * (len(self.layers) - 1)]
 

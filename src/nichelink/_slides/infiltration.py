@@ -11,7 +11,7 @@ from nichelink._data.cohort import Cohort
 from nichelink._data.factors import Factor
 from nichelink._data.feature_names import Columns, describe_infiltration
 from nichelink._data.labeling import Labeling
-from nichelink._data.outlines import Window, outlines_of
+from nichelink._data.outlines import Outlines, Window, outlines_of
 from nichelink._slides.landmarks import Landmark, choose_landmark
 from nichelink._slides.pieces import Slides
 from nichelink._spatial.bands import Tissues, agrees, band_areas, band_of, effort_of
@@ -54,10 +54,10 @@ class Infiltration:
         """List the features, by label and then by band."""
         return describe_infiltration(self.labeling.names, self.landmark.name, self.edges)
 
-    def compute(self, cohort: Cohort, regions: Factor) -> tuple[Array, Array]:
+    def compute(self, cohort: Cohort, regions: Factor, known: Outlines | None) -> tuple[Array, Array]:
         """Return regions × features of the values, and of the cells that each is worth."""
         distance, n_regions, n_bands = self.landmark.distances(cohort), len(regions.names), len(self.edges) - 1
-        outlines, is_inside = outlines_of(cohort, self.window)
+        outlines, is_inside = known or outlines_of(cohort, self.window)
         images = group_rows(np.where(is_inside, cohort.images.codes, -1), len(outlines))
         areas = self._areas(cohort, distance, regions, images, Tissues(outlines))
 

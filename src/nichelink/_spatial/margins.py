@@ -47,7 +47,8 @@ def margin_distances(
         lines_margin = np.where(inside, n_outside, n_inside) > 0
         side = np.where(lines_margin, inside.astype(np.int8), -1)
         lining = sort_labels(index, indicator(side, 2))
-        to_outside, to_inside = nearest_distances(index, lining, n_labels=2, n_rows=n_cells).T
+        own_side = inside[index.row].astype(np.int8)
+        to_outside, to_inside = nearest_distances(index, lining, n_labels=2, n_rows=n_cells, spared=own_side).T
 
         all_inside[rows] = inside
         distance[rows] = np.where(inside, -to_outside, to_inside)

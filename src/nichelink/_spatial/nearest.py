@@ -15,8 +15,12 @@ _FAR = 1e300
 """The squared distance of a centre that has met no target yet."""
 
 
-def nearest_distances(index: Index, entries: Entries, n_labels: int, n_rows: int) -> Array:
-    """Return rows × labels of distances, with NaN where the image has no such cell."""
+def nearest_distances(index: Index, entries: Entries, n_labels: int, n_rows: int, spared: Array | None = None) -> Array:
+    """Return rows × labels of distances, with NaN where the image has no such cell.
+
+    `spared` has for each cell, in search order, a label to which it needs no distance and gets none, or -1.
+    """
+    spared = np.full(len(index.row), -1, np.int8) if spared is None else spared
     n_strips = len(index.strip_image)
     entries_per_strip: Array = np.diff(entries.offsets[index.strip_offsets]).astype(np.int64)
     strip = np.repeat(np.arange(n_strips, dtype=np.int32), entries_per_strip)
@@ -26,14 +30,16 @@ def nearest_distances(index: Index, entries: Entries, n_labels: int, n_rows: int
     distances = np.full((n_rows, n_labels), np.nan)
 
     def search(strips: slice) -> None:
-        _search_strips(index, targets, offsets, strips.start, strips.stop, distances)
+        _search_strips(index, targets, offsets, spared, strips.start, strips.stop, distances)
 
     run(search, index.tasks(), "Finding nearest cells")
     return distances
 
 
 @kernel()
-def _search_strips(index: Index, targets: Array, offsets: Array, first: int, last: int, distances: Array) -> None:
+def _search_strips(
+    index: Index, targets: Array, offsets: Array, spared: Array, first: int, last: int, distances: Array
+) -> None:
     """For a block of centres and a label, search strips from the nearest on, until none can hold a closer cell."""
     n_labels = distances.shape[1]
     best = np.empty(BLOCK)  # Each centre's least squared distance so far.
@@ -47,16 +53,19 @@ def _search_strips(index: Index, targets: Array, offsets: Array, first: int, las
         for start in range(index.strip_offsets[strip], strip_stop, BLOCK):
             stop = min(start + BLOCK, strip_stop)
             for label in range(n_labels):
-                best.fill(_FAR)
-                worst = _FAR
+                worst = 0.0
+                for lane in range(stop - start):
+                    best[lane] = 0.0 if spared[start + lane] == label else _FAR
+                    worst = max(worst, best[lane])
                 for k in by_gap:
                     if gaps[k] >= worst:
                         break
                     group = (first_strip + k) * n_labels + label
                     first_target, last_target = offsets[group], offsets[group + 1]
-                    worst = _scan(index.axes, start, stop, targets, first_target, last_target, gaps[k], worst, best)
+                    if first_target < last_target:
+                        worst = _scan(index.axes, start, stop, targets, first_target, last_target, gaps[k], worst, best)
                 for lane in range(stop - start):
-                    if best[lane] < _FAR:
+                    if best[lane] < _FAR and spared[start + lane] != label:
                         distances[index.row[start + lane], label] = np.sqrt(best[lane])
 
 

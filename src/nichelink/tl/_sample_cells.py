@@ -15,7 +15,7 @@ from nichelink._data.columns import plain_column
 from nichelink._data.discs import shares_key, shares_table
 from nichelink._data.labeling import Labeling
 from nichelink._data.matrices import read_dense, stored_matrix
-from nichelink._data.neighbors import describe_counts, neighbor_counts
+from nichelink._data.neighbors import describe_counts
 from nichelink._data.outlines import Window, WindowArgument, disc_shares, outlines_of, window_name
 from nichelink._data.rcn_fits import FIT_SUFFIX, keys_with_fits
 from nichelink._results.design import STUDY_KEY
@@ -25,6 +25,7 @@ from nichelink._results.writing import write
 from nichelink._slides.joining import concat_rows
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source
+from nichelink._spatial.surroundings import count_around
 from nichelink._stats.resampling import as_seed
 from nichelink._utils.checks import as_list, as_list_or_none, as_radii, require_count, require_key
 from nichelink._utils.groups import Groups, group_rows
@@ -142,13 +143,13 @@ class _Drawn(NamedTuple):
 def _draw(cohort: Cohort, labeling: Labeling, params: SampleParams, window: Window | None) -> _Drawn:
     adata = cohort.adata
     members = labeling.of(cohort).members
-    image, images = cohort.images
+    (image, images), candidates = cohort.images, cohort.rows_by_image
     seed = int(np.random.default_rng(params.rng).integers(2**63))
     if params.centers:
         share = members @ np.isin(labeling.names, params.centers).astype(np.int32)
         is_center = share > (cohort.random_numbers(seed + 1) if labeling.are_shares else 0)
-        image = np.where(is_center, image, -1)
-    rows = _lowest_per_image(cohort.random_numbers(seed), group_rows(image, len(images)), params.n_per_image)
+        candidates = group_rows(np.where(is_center, image, -1), len(images))
+    rows = _lowest_per_image(cohort.random_numbers(seed), candidates, params.n_per_image)
 
     keys = list(adata.obs.columns)
     if params.obs_keys is not None:
@@ -157,7 +158,7 @@ def _draw(cohort: Cohort, labeling: Labeling, params: SampleParams, window: Wind
     X = np.empty((len(rows), 0))
     if params.markers:
         X = read_dense(stored_matrix(adata, None), rows, np.array(marker_columns(adata, params.markers)))
-    counts = neighbor_counts(cohort, members, params.radii, None)[rows]
+    counts = count_around(cohort.coordinates, image, cohort.rows_by_image, members, params.radii, rows)
     counts = counts.reshape(len(rows), len(params.radii) * len(labeling.names))
     shares = np.empty(0) if window is None else disc_shares(cohort, outlines_of(cohort, window), params.radii, rows)
     return _Drawn(obs, X, cohort.coordinates[rows], counts, shares)
