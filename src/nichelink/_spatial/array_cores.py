@@ -1,6 +1,7 @@
 """Which core of a tissue microarray each cell belongs to, if any."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from nichelink._spatial.array_lines import Lines, find_lines
 from nichelink._spatial.spacing import nearest_gaps, probe_rows
 from nichelink._utils.groups import group_rows
+from nichelink._utils.parallel import run, serial_blas
 from nichelink._utils.types import Array
 
 MAX_SLIDE_MICRONS = 200_000
@@ -58,6 +60,16 @@ class _Tissue(NamedTuple):
     fragment: Array
     is_solid: Array
 
+    def places_of(self, cells: Array) -> Array:
+        """Return some cells' places, laid out as `projected` does."""
+        return self.places.T.take(cells, axis=1).T
+
+
+def projected(points: Array, axes: Array) -> Array:
+    """Return ``points @ axes`` with each column in one piece, where NumPy goes through it many times faster."""
+    with serial_blas():
+        return (axes.T @ points.T).T
+
 
 def find_cores(points: Array, min_cells: int, diameter: float | None) -> Cores | None:
     """Split one slide's cells, at x and y in µm. Returns None if they form no array."""
@@ -68,7 +80,7 @@ def find_cores(points: Array, min_cells: int, diameter: float | None) -> Cores |
     solid = np.flatnonzero(is_solid)
     if not len(solid):
         return None
-    if (extent := np.ptp(points[solid], axis=0).max()) > MAX_SLIDE_MICRONS:
+    if (extent := np.ptp(points.T.take(solid, axis=1), axis=1).max()) > MAX_SLIDE_MICRONS:
         raise ValueError(
             f"The tissue spans {extent / 1000:,.0f} mm, and no slide is over {MAX_SLIDE_MICRONS // 1000} mm long. "
             "Correct `microns_per_unit` in nl.pp.setup, or name the column of the slides with `slide_key`."
@@ -78,14 +90,14 @@ def find_cores(points: Array, min_cells: int, diameter: float | None) -> Cores |
     lines = find_lines(points[solid], 1 / crowding[solid], diameter)
     if not all(map(len, lines.bands)):
         return None
-    tissue = _Tissue(points @ lines.axes, fragment, is_solid)
+    tissue = _Tissue(projected(points, lines.axes), fragment, is_solid)
     return _keep_cores(tissue, lines, min_cells)
 
 
 def _fragments(points: Array) -> tuple[Array, Array]:
     """Return each cell's connected piece of tissue, and the number of cells in its square."""
     everyone, first = group_rows(np.zeros(len(points), np.int32), 1), np.zeros(1, np.intp)
-    gaps = nearest_gaps(points, everyone, first, points[probe_rows(everyone, first, _PROBES)])
+    gaps = nearest_gaps(np.ascontiguousarray(points), everyone, first, points[probe_rows(everyone, first, _PROBES)])
     x, y = ((points - points.min(axis=0)) / (_GAPS_PER_SQUARE * np.median(gaps))).astype(np.int64).T
     stride = y.max() + 2
     square, keys = pd.factorize(x * stride + y)
@@ -104,7 +116,7 @@ class _Slots:
         self.cells = group_rows(row * self.n_columns + column, self.n_rows * self.n_columns)
         self.filled = np.flatnonzero(np.diff(self.cells.offsets) >= min_cells)
         self.lines = np.column_stack([self.filled % self.n_columns, self.filled // self.n_columns])
-        boxes = np.array([_box(tissue, self.cells.of(slot)) for slot in self.filled.tolist()]).reshape(-1, 2, 2)
+        boxes = np.reshape(_of_each(lambda slot: _box(tissue, self.cells.of(slot)), self.filled.tolist()), (-1, 2, 2))
         self.middles, self.sizes = boxes.mean(axis=1), boxes[:, 1] - boxes[:, 0]
         self.expected = np.column_stack([lines.bands[axis].mean(axis=1)[self.lines[:, axis]] for axis in (0, 1)])
 
@@ -118,15 +130,20 @@ class _Slots:
         return _LEAST_SCATTER + 1.5 * self.usual(np.abs(self.middles - self.expected))
 
 
+def _of_each(function: Callable[[Any], Any], tasks: Sequence[Any]) -> list[Any]:
+    return run(function, tasks, "Finding cores")
+
+
 def _box(tissue: _Tissue, cells: Array) -> Array:
     """Return the lowest and the highest corner of some cells, without strays."""
     solid = cells[tissue.is_solid[cells]]
-    return np.quantile(tissue.places[solid if 2 * len(solid) > len(cells) else cells], [0.005, 0.995], axis=0)
+    places = tissue.places_of(solid if 2 * len(solid) > len(cells) else cells)
+    return np.quantile(np.sort(places, axis=0), [0.005, 0.995], axis=0)  # Sorting first makes it faster.
 
 
 def _deal(tissue: _Tissue, lines: Lines, min_cells: int) -> _Slots:
     """Cut along the lanes, and then move each cut to the gap between its own two cores."""
-    column, row = (np.searchsorted(lines.cuts[axis], tissue.places[:, axis]) for axis in (0, 1))
+    column, row = _of_each(lambda axis: np.searchsorted(lines.cuts[axis], tissue.places[:, axis]), (0, 1))
     slots = _Slots(tissue, lines, column, row, min_cells)
     if not len(slots.filled):
         return slots
@@ -140,12 +157,15 @@ def _deal(tissue: _Tissue, lines: Lines, min_cells: int) -> _Slots:
 def _cut_each_line(tissue: _Tissue, axis: int, line: Array, cuts: Array, scatter: float) -> Array:
     """Return each cell's position along its line, which is cut at the widest gap near each lane."""
     lines = group_rows(line, int(line.max()) + 1)
-    position = np.zeros(len(line), np.intp)
-    for cells in np.split(lines.rows, lines.offsets[1:-1]):
-        places = tissue.places[cells, axis]
+    position = np.zeros(len(line), np.int32)
+
+    def cut_line(cells: Array) -> None:
+        places = tissue.places[:, axis].take(cells)
         ordered = np.sort(places[tissue.is_solid[cells]])
         own_cuts = np.sort([_widest_gap(ordered, cut, scatter) for cut in cuts])
         position[cells] = np.searchsorted(own_cuts, places)
+
+    _of_each(cut_line, np.split(lines.rows, lines.offsets[1:-1]))
     return position
 
 
@@ -169,24 +189,31 @@ def _keep_cores(tissue: _Tissue, lines: Lines, min_cells: int) -> Cores | None:
     size, scatter = np.maximum(slots.usual(slots.sizes), _LEAST_SCATTER), slots.scatter()
     half = _MARGIN * size / 2 + _LEAST_SCATTER
     nearest = [slots.cells.of(slot) for slot in slots.filled.tolist()]
-    middles = np.array(
-        [_best_middle(tissue.places[cells], size, place) for cells, place in zip(nearest, slots.expected, strict=True)]
-    )
-    offsets = [(tissue.places[cells] - middle) / half for cells, middle in zip(nearest, middles, strict=True)]
-    in_box = [np.abs(offset).max(axis=1) <= 1 for offset in offsets]
-    in_ellipse = [np.hypot(*offset.T) <= 1 for offset in offsets]
+
+    def fit_footprint(i: int) -> tuple[Array, Array, Array]:
+        places = tissue.places_of(nearest[i])
+        middle = _best_middle(places, size, slots.expected[i])
+        offsets = (places - middle) / half
+        return middle, np.abs(offsets).max(axis=1) <= 1, (offsets**2).sum(axis=1) <= 1
+
+    fitted, in_box, in_ellipse = zip(*_of_each(fit_footprint, range(len(nearest))), strict=True)
+    middles = np.array(fitted)
     in_corners = np.array([(box & ~ellipse).mean() for box, ellipse in zip(in_box, in_ellipse, strict=True)])
     inside = in_ellipse if slots.usual(in_corners) <= _MOST_IN_CORNERS else in_box
-    members = [
-        cells[_with_fragments(tissue.fragment[cells], each)] for cells, each in zip(nearest, inside, strict=True)
-    ]
+    members = _of_each(
+        lambda i: nearest[i][_with_fragments(tissue.fragment[nearest[i]], inside[i])], range(len(nearest))
+    )
 
     fewest = max(min_cells, _TIMES_THE_STRAYS * _stray_density(tissue, members, size) * size.prod())
-    spread = np.zeros(len(members))
-    for i, cells in enumerate(members):
-        is_in_place = (np.abs(tissue.places[cells] - slots.expected[i]) <= half + 2 * scatter).all(axis=1)
-        if len(cells) >= fewest and is_in_place.mean() >= _LEAST_IN_PLACE:
-            spread[i] = np.diff(_box(tissue, cells), axis=0).prod() / size.prod()
+
+    def spread_of(i: int) -> float:
+        cells = members[i]
+        is_in_place = (np.abs(tissue.places_of(cells) - slots.expected[i]) <= half + 2 * scatter).all(axis=1)
+        if len(cells) < fewest or is_in_place.mean() < _LEAST_IN_PLACE:
+            return 0.0
+        return float(np.diff(_box(tissue, cells), axis=0).prod() / size.prod())
+
+    spread = np.array(_of_each(spread_of, range(len(members))))
     kept = np.flatnonzero(_are_cores(spread, slots.lines))
     if len(kept) < 2:
         return None

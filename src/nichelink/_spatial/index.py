@@ -164,6 +164,15 @@ def index_images(coordinates: Array, images: Groups) -> Index:
     )
 
 
+def index_in_order(coordinates: Array, images: Groups) -> tuple[Index, Array]:
+    """Return an index whose rows are the places in search order, and the table's row at each place.
+
+    Work that searches several times then reads and writes its arrays in order, and not all over a large table.
+    """
+    index = index_images(coordinates, images)
+    return index._replace(row=np.arange(len(index.row))), index.row
+
+
 def _strip_bounds(axes: Array, strip_starts: Array) -> Array:
     """Return each strip's extent. In 2D, that along z is zero."""
     bounds = np.zeros((len(strip_starts), 4))

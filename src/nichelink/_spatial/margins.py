@@ -3,7 +3,7 @@
 import numpy as np
 
 from nichelink._spatial.counts import count_indexed
-from nichelink._spatial.index import index_images, sort_labels, visit_images
+from nichelink._spatial.index import index_in_order, sort_labels, visit_images
 from nichelink._spatial.nearest import nearest_distances
 from nichelink._spatial.weighted import sum_indexed
 from nichelink._utils.groups import Groups, indicator
@@ -22,10 +22,8 @@ def margin_distances(
     distance = np.empty(len(coordinates))
 
     def measure(batch: Groups) -> None:
-        rows = batch.rows
+        index, rows = index_in_order(coordinates, batch)
         n_cells = len(rows)
-        renumbered = Groups(np.arange(n_cells), batch.offsets)
-        index = index_images(coordinates.take(rows, axis=0), renumbered)
 
         def count_neighbors_by(flag: Array) -> Array:
             """Return each cell's neighbours without the flag, and those with it."""
@@ -47,7 +45,7 @@ def margin_distances(
         lines_margin = np.where(inside, n_outside, n_inside) > 0
         side = np.where(lines_margin, inside.astype(np.int8), -1)
         lining = sort_labels(index, indicator(side, 2))
-        own_side = inside[index.row].astype(np.int8)
+        own_side = inside.astype(np.int8)
         to_outside, to_inside = nearest_distances(index, lining, n_labels=2, n_rows=n_cells, spared=own_side).T
 
         all_inside[rows] = inside

@@ -6,7 +6,7 @@ from scipy import special
 from scipy.spatial import Delaunay, QhullError
 
 from nichelink._spatial.counts import count_indexed
-from nichelink._spatial.index import index_images, visit_images
+from nichelink._spatial.index import Index, index_in_order, visit_images
 from nichelink._spatial.polygons import Polygons, one_run
 from nichelink._utils.groups import Groups, group_rows, indicator, run_starts
 from nichelink._utils.parallel import run
@@ -29,8 +29,8 @@ def find_patches(
     in_patch, is_beyond_chance = np.empty((2, len(xy)), bool)
 
     def mark(batch: Groups) -> None:
-        rows = batch.rows
-        marks = _crowded_members(xy.take(rows, axis=0), batch.offsets, is_member[rows], radius, min_share)
+        index, rows = index_in_order(xy, batch)
+        marks = _crowded_members(index, batch.offsets, is_member[rows], radius, min_share)
         in_patch[rows], is_beyond_chance[rows] = marks
 
     def outline(image: int) -> Array:
@@ -76,13 +76,12 @@ def patch_of(xy: Array, images: Groups, patches: Array, home: Array) -> Array:
 
 
 def _crowded_members(
-    xy: Array, offsets: Array, is_member: Array, radius: float, min_share: float
+    index: Index, offsets: Array, is_member: Array, radius: float, min_share: float
 ) -> tuple[Array, Array]:
     """Mark the members that outline the patches, and those around which there are too many for chance.
 
-    The cells are those of some images, of which image i has ``offsets[i]:offsets[i + 1]``.
+    The cells are in search order, where image i has ``offsets[i]:offsets[i + 1]``.
     """
-    index = index_images(xy, Groups(np.arange(len(xy)), offsets))
 
     def share_in_image(flag: Array, among: Array) -> Array:
         """Return for each cell the share of some cells of its image that have the flag."""
@@ -91,7 +90,7 @@ def _crowded_members(
 
     def count_around(flag: Array, radii: Array) -> tuple[Array, Array]:
         """Return cells × radii of the cells with the flag, and of all cells. Each counts itself too."""
-        counts = np.zeros((len(xy), len(radii), 2), np.int32)
+        counts = np.zeros((len(flag), len(radii), 2), np.int32)
         count_indexed(index, indicator(flag.astype(np.int8), 2), radii, counts)
         return counts[..., 1] + flag[:, None], counts[..., 0] + counts[..., 1] + 1
 
@@ -108,7 +107,7 @@ def _crowded_members(
 
     # A scan of discs against members that are dealt at random. An image may lie wholly within one patch, so a clear
     # majority is never put down to chance.
-    by_chance = np.minimum(share_in_image(is_member, among=np.ones(len(xy), bool))[is_core], _MAJORITY)
+    by_chance = np.minimum(share_in_image(is_member, among=np.ones_like(is_member))[is_core], _MAJORITY)
     wider = count_around(is_member, radius * _WIDER_DISCS)
     n_members, n_cells = (np.hstack([a[is_core], b[is_core]]) for a, b in zip((n_members, n_cells), wider, strict=True))
     tails = _binomial_tails(n_members - 1, n_cells - 1, by_chance)  # The centre is no evidence.

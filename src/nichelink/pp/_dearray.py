@@ -20,7 +20,7 @@ from nichelink._results.tables import is_spatialdata, table_of
 from nichelink._results.writing import Edits, write
 from nichelink._slides.arrays import cells_of_stores
 from nichelink._slides.sources import Source, as_slide_list
-from nichelink._spatial.array_cores import Cores, find_cores
+from nichelink._spatial.array_cores import Cores, find_cores, projected
 from nichelink._spatial.array_fits import Grid, Turn, in_pitches, numbered, only_fit
 from nichelink._tables.layout_grids import Layout, letters
 from nichelink._tables.layouts import Sheet, read_layouts
@@ -123,8 +123,9 @@ def dearray(
     for code, slide in with_progress(enumerate(slides), len(slides), "Finding cores"):
         rows = by_slide.of(code)
         where = f"the slide {slide!r}" if slide_key else "the slide"
-        cores = _split(points[rows], turns[slide], min_cells, diameter, where)
-        table, values, position = _describe(cores, points[rows], layouts.get(slide), turns[slide], where)
+        own = points.take(rows, axis=0)
+        cores = _split(own, turns[slide], min_cells, diameter, where)
+        table, values, position = _describe(cores, own, layouts.get(slide), turns[slide], where)
         of_cell[rows] = np.append(position + n_listed, -1)[cores.of_cell]
         n_listed += len(table)
         table.insert(1, "slide", slide)
@@ -182,7 +183,8 @@ def _turns(rotate: Any, flip: Any, slides: list[str]) -> dict[str, Turn]:
 
 def _split(points: Array, turn: Turn, min_cells: int, diameter: float | None, where: str) -> Cores:
     cosine, sine = np.cos(np.radians(turn.degrees)), np.sin(np.radians(turn.degrees))
-    turned = (points * [-1 if turn.flip else 1, 1]) @ np.array([[cosine, sine], [-sine, cosine]])
+    mirror = -1 if turn.flip else 1
+    turned = projected(points, np.array([[mirror * cosine, mirror * sine], [-sine, cosine]]))
     cores = find_cores(turned, min_cells, diameter)
     if cores is None or (cores.of_cell < 0).mean() > _MOST_DEBRIS:
         raise ValueError(
