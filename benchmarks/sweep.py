@@ -18,6 +18,7 @@ import traceback
 from calls import CALLS, cells, without_entry
 from harness import describe, in_new_process, once, print_header, print_row, render
 from inputs import INPUTS, REAL, SIZES, UNTUNED, Tables
+from numba.core.event import install_recorder
 
 import nichelink as nl
 
@@ -43,7 +44,7 @@ def with_earlier(names):
 
 
 def time_call(name, tables, is_first):
-    """Return a call's seconds and peak GiB. The first in a process loads libraries and kernels, and is not counted."""
+    """Return a call's seconds and peak GiB. The first in a process is not counted, nor is one that compiles."""
     call = CALLS[name]
     space, _, function = name.partition(",")[0].partition(".")
     arguments = [each(tables) if callable(each) else each for each in call.arguments]
@@ -56,9 +57,10 @@ def time_call(name, tables, is_first):
         if call.makes:
             setattr(tables, call.makes, returned)
 
-    measured = once(run)
+    with install_recorder("numba:compile") as compilations:
+        measured = once(run)
     # A peer gets a second try too.
-    if is_first or (call.peer and measured[0] < _REPEATED_BELOW_SECONDS):
+    if is_first or compilations.buffer or (call.peer and measured[0] < _REPEATED_BELOW_SECONDS):
         measured = min(measured, once(run))
     if call.makes:
         setattr(tables, call.makes, tables.wrap(getattr(tables, call.makes)))

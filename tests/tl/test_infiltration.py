@@ -7,12 +7,14 @@ import pytest
 import shapely
 from helpers import assert_same, cell_table, refused
 from scipy import spatial, stats
+from shapely import affinity
 
 import nichelink as nl
 
 EDGES = [-100, -50, -25, 0, 25, 50, 100, 200]
-TUMOUR = shapely.box(-600, -600, 0, 600).union(shapely.Point(230, 150).buffer(110))
+TUMOUR = shapely.box(-900, -900, 0, 900).union(shapely.Point(230, 150).buffer(110))
 CORE = shapely.Point(0, 0).buffer(450).difference(shapely.Point(10, -200).buffer(110))
+SQUARE = shapely.box(-300, -300, 300, 300)
 AREAS = [
     TUMOUR.buffer(stop).difference(TUMOUR.buffer(start)).intersection(CORE).area for start, stop in pairwise(EDGES)
 ]
@@ -56,6 +58,32 @@ def test_a_polygon_gives_exact_areas_among_sparse_cells_also_in_stores(core, tmp
     counts = np.histogram(cells.obs["depth"], EDGES)[0]
     np.testing.assert_allclose(regions.X.reshape(2, -1).sum(axis=0), 1e6 * counts / AREAS, rtol=0.01)
     assert_same(profile(slides, bands=EDGES, window=CORE).to_df(), regions.to_df())
+
+
+@pytest.mark.parametrize("beyond", [0, 60], ids=["at the cells", "past the cells"])
+@pytest.mark.parametrize("turns", range(4))
+def test_the_cut_at_an_images_border_is_no_margin(turns, beyond):
+    """T cells line the inside of the margin. The tumour of a second image fills it, and so shows none."""
+    rng = np.random.default_rng(0)
+    xy, border = rng.uniform(-300, 300, (4_000, 2)), shapely.box(*(300 + beyond) * np.array([-1, -1, 1, 1]))
+    whole = affinity.rotate(shapely.Point(-900, 0).buffer(1000, 64), 90 * turns, (0, 0))
+    depth = distances(xy, whole)
+    labels = np.where(rng.random(len(xy)) < np.where((depth >= -50) & (depth < 0), 0.6, 0.05), "T", "other")
+    cells = cell_table(np.vstack([xy, xy]), np.tile(labels, 2), image=np.repeat(["cut", "filled"], len(xy)))
+    nl.pp.annotate(cells, {"cut": whole & border, "filled": border}, microns_per_pixel=1)
+    found = profile(cells, bands=EDGES, window="box")[:, : len(EDGES) - 1].X
+
+    areas = [((whole.buffer(stop) - whole.buffer(start)) & SQUARE).area for start, stop in pairwise(EDGES)]
+    np.testing.assert_allclose(found[0], 1e6 * np.histogram(depth[labels == "T"], EDGES)[0] / areas, rtol=0.015)
+    assert np.isnan(found[1]).all()
+
+
+def test_a_straight_edge_that_faces_the_cells_is_a_margin(core):
+    cells = core[core.obsm["spatial"][:, 0] > 0].copy()
+    beside, within = shapely.box(-900, -900, -1, 900), shapely.box(200, -100, 300, 100)
+    nl.pp.annotate(cells, beside | within)
+    cells.obs["depth"] = distances(cells.obsm["spatial"], beside | within)
+    np.testing.assert_allclose(profile(cells).X, profile(cells, distance_to="depth").X, rtol=0.05)
 
 
 def test_regions_add_up_to_their_image(core):

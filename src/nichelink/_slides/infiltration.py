@@ -18,6 +18,7 @@ from nichelink._spatial.bands import Tissues, agrees, band_areas, band_of, effor
 from nichelink._spatial.families import UM2_PER_CELL, UM2_PER_MM2
 from nichelink._spatial.index import in_batches
 from nichelink._spatial.polygons import Boundaries
+from nichelink._spatial.windows import bounding_boxes
 from nichelink._utils.groups import Groups, group_rows, indicator, ratio
 from nichelink._utils.types import Array
 
@@ -56,10 +57,10 @@ class Infiltration:
 
     def compute(self, cohort: Cohort, regions: Factor, known: Outlines | None) -> tuple[Array, Array]:
         """Return regions × features of the values, and of the cells that each is worth."""
-        distance, n_regions, n_bands = self.landmark.distances(cohort), len(regions.names), len(self.edges) - 1
+        n_regions, n_bands = len(regions.names), len(self.edges) - 1
         outlines, is_inside = known or outlines_of(cohort, self.window)
         images = group_rows(np.where(is_inside, cohort.images.codes, -1), len(outlines))
-        areas = self._areas(cohort, distance, regions, images, Tissues(outlines))
+        distance, areas = self._measure(cohort, regions, images, Tissues(outlines))
 
         band = band_of(distance, self.edges)
         is_counted = is_inside & (regions.codes >= 0) & (band >= 0)
@@ -70,9 +71,12 @@ class Infiltration:
         areas = np.broadcast_to(np.where(areas < _LEAST_AREA, 0, areas)[:, None], counts.shape)
         return UM2_PER_MM2 * ratio(counts, areas).reshape(n_regions, -1), areas.reshape(n_regions, -1) / UM2_PER_CELL
 
-    def _areas(self, cohort: Cohort, distance: Array, regions: Factor, images: Groups, tissues: Tissues) -> Array:
-        """Return regions × bands of µm²."""
-        drawn = Boundaries(self.landmark.shapes(cohort))
+    def _measure(self, cohort: Cohort, regions: Factor, images: Groups, tissues: Tissues) -> tuple[Array, Array]:
+        """Return each cell's distance, and regions × bands of µm²."""
+        distance, shapes = self.landmark.distances(cohort).copy(), self.landmark.shapes(cohort)
+        drawn = margins = Boundaries(shapes)
+        if self.landmark.kind is not None:
+            margins = Boundaries(shapes, bounding_boxes(cohort.coordinates, cohort.images.codes, len(shapes)))
         found: dict[int, tuple[Array, Array]] = {}
 
         def measure(batch: slice) -> None:
@@ -81,9 +85,11 @@ class Infiltration:
                 if np.isnan(distance[rows]).all() or not tissues.areas[image] > 0:
                     continue
                 xy, own = cohort.coordinates.take(rows, axis=0), distance[rows]
-                to_drawn = partial(drawn.distances_to, image)
                 # The cells may have been moved, or joined to others, since the shape was stored.
-                exact = to_drawn if agrees(to_drawn, xy, own) else None
+                is_current = shapes[image] is not None and agrees(partial(drawn.distances_to, image), xy, own)
+                exact = partial(margins.distances_to, image) if is_current else None
+                if exact is not None and margins.is_cut[image]:
+                    own = distance[rows] = exact(xy)
                 local, codes = pd.factorize(regions.codes[rows])
                 found[image] = codes, band_areas(xy, own, local, tissues, image, self.edges, exact)
 
@@ -92,7 +98,7 @@ class Infiltration:
         for image in sorted(found):
             codes, own = found[image]
             areas[codes] += own
-        return areas[:-1]
+        return distance, areas[:-1]
 
 
 def plan_infiltration(slides: Slides, distance_to: str | None, edges: Array | None, window: Window) -> Infiltration:

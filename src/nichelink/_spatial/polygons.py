@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nichelink._spatial.cuts import are_cuts
 from nichelink._spatial.geometry import as_array
 from nichelink._spatial.index import in_batches
 from nichelink._spatial.polygon_index import SIDES_PER_LEAF, Bands, Trees, bands_of, trees_of
@@ -42,19 +43,25 @@ class Polygons:
 class Boundaries(Polygons):
     """Shapes that points are also measured to."""
 
-    def __init__(self, shapes: Array) -> None:
+    def __init__(self, shapes: Array, cell_boxes: Array | None = None) -> None:
+        """Given the box around the cells of each shape's image, the cuts at that image's border are no edges."""
         super().__init__(shapes)
-        self._trees = trees_of(self.sides, self.offsets)
+        shape = np.repeat(np.arange(len(shapes)), np.diff(self.offsets))
+        is_cut = np.zeros(len(shape), bool) if cell_boxes is None else are_cuts(self.sides, cell_boxes[shape])
+        self.is_cut = np.bincount(shape[is_cut], minlength=len(shapes)) > 0
+        edges = np.flatnonzero(~is_cut)
+        self._trees = trees_of(self.sides.take(edges, axis=0), np.searchsorted(edges, self.offsets))
 
     def signed_distances(self, points: Array, offsets: Array, shapes: Array) -> Array:
-        """Return each point's distance to its shape's edge, negative inside. An empty shape gives NaN."""
+        """Return each point's distance to its shape's edge, negative inside. With no edge, it is NaN."""
         distances = np.full(len(points), np.nan)
         _measure_runs(_flat(points), offsets, shapes, self._trees, np.empty(_DEEPEST_TREE, np.int64), distances)
         return np.negative(distances, out=distances, where=self.contains(points, offsets, shapes))
 
     def distances_to(self, shape: int, points: Array) -> Array:
         """Return the signed distances of all points to one shape."""
-        return self.signed_distances(*one_run(points, shape))
+        together = Groups(np.arange(len(points)), np.array([0, len(points)]))
+        return distances_by_image(points, together, self, np.array([[shape]]))[:, 0]
 
 
 def one_run(points: Array, shape: int = 0) -> tuple[Array, Array, Array]:
@@ -70,7 +77,7 @@ def contains(points: Array, shape: Any) -> Array:
 def distances_by_image(points: Array, images: Groups, boundaries: Boundaries, shapes: Array) -> Array:
     """Return points × columns of signed distances, from images × columns of places in `boundaries`."""
     distances = np.full((len(points), shapes.shape[1]), np.nan)
-    is_drawn = (np.diff(boundaries.offsets)[shapes] > 0).any(axis=1)
+    is_drawn = (boundaries.offsets[shapes + 1] > boundaries.offsets[shapes]).any(axis=1)
 
     def measure(codes: slice) -> None:
         if not is_drawn[codes].any():
