@@ -10,6 +10,9 @@ from nichelink._utils.groups import Groups
 from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
+_WINDOW = 12
+"""This many cells of a strip nearly always hold the nearest, and trying all costs less than asking when to stop."""
+
 
 class Targets(NamedTuple):
     """Cells in the strips of an `Index`, from the lowest strip up."""
@@ -86,19 +89,27 @@ def _n_below(ascending: Array, value: float) -> int:
 def _search_strip(
     targets: Targets, strip: int, cursors: Array, x: float, y: float, squared_gap: float, best: float, found: int
 ) -> tuple[float, int]:
-    """Walk outwards from the cursor, to the right and then to the left. Return the new `best` and `found`."""
+    """Try the cells around the cursor, and then walk on to each side. Return the new `best` and `found`."""
     first, stop, cursor = targets.offsets[strip], targets.offsets[strip + uint64(1)], cursors[strip]
     while cursor < stop and targets.x[uint64(cursor)] < x:
         cursor += 1
     cursors[strip] = cursor
-    for begin, end, step in ((cursor, stop, 1), (cursor - 1, first - 1, -1)):
+    left = right = cursor
+    if stop - first >= _WINDOW:
+        left = min(max(cursor - _WINDOW // 2, first), stop - _WINDOW)
+        right = left + _WINDOW
+        for k in range(_WINDOW):
+            best, found = _nearer(targets, left + k, x, y, best, found)
+    for begin, end, step in ((right, stop, 1), (left - 1, first - 1, -1)):
         cell = begin
-        while cell != end:
-            dx, dy = targets.x[uint64(cell)] - x, targets.y[uint64(cell)] - y
-            if dx * dx + squared_gap >= best:
-                break
-            squared = dx * dx + dy * dy
-            found = cell if squared < best else found
-            best = min(best, squared)
+        while cell != end and (targets.x[uint64(cell)] - x) ** 2 + squared_gap < best:
+            best, found = _nearer(targets, cell, x, y, best, found)
             cell += step
     return best, found
+
+
+@kernel(allocates=False, forceinline=True, fastmath={"nnan", "nsz"})
+def _nearer(targets: Targets, cell: int, x: float, y: float, best: float, found: int) -> tuple[float, int]:
+    dx, dy = targets.x[uint64(cell)] - x, targets.y[uint64(cell)] - y
+    squared = dx * dx + dy * dy
+    return min(best, squared), cell if squared < best else found
