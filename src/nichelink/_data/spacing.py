@@ -85,6 +85,14 @@ class Spacing:
         n_probes = _PROBES_FOR_A_VERDICT // len(self._glance.images)
         return self._measure(n_probes) if n_probes > PROBES_IN_A_GLANCE else self._glance
 
+    @cached_property
+    def _usual_gap(self) -> float:
+        return float(np.median(self._glance.nearest))
+
+    @cached_property
+    def _small_gaps(self) -> Array:
+        return np.quantile(self._gaps.nearest, [_LOWEST_SHARE, _LOW_SHARE])
+
     def require_unit(self, reach: float) -> None:
         """Refuse coordinates that are so far from µm that a distance of `reach` takes in no cell, or vastly many."""
         if self._can_judge and _unit_fault(self._glance, reach) and (fault := _unit_fault(self._gaps, reach)):
@@ -95,9 +103,9 @@ class Spacing:
 
         Scattered cells, however rare, have some close neighbours, so no radius is too small for them.
         """
-        if not self._can_judge or radius >= np.median(self._glance.nearest):
+        if not self._can_judge or radius >= self._usual_gap:
             return False
-        lowest, low = np.quantile(self._gaps.nearest, [_LOWEST_SHARE, _LOW_SHARE])
+        lowest, low = self._small_gaps
         return bool(lowest >= _EVENNESS_OF_A_GRID * low and radius < lowest * (1 - _ROUNDING))
 
     def adjacent_reach(self, default: float) -> float:

@@ -17,6 +17,7 @@ from nichelink._data.labeling import Labeling
 from nichelink._data.matrices import row_blocks, stored_matrix
 from nichelink._slides.pieces import Slides
 from nichelink._spatial.families import Scale
+from nichelink._spatial.parts import in_groups
 from nichelink._utils.groups import ratio
 from nichelink._utils.names import position
 from nichelink._utils.types import Array
@@ -55,7 +56,7 @@ class Expression:
 
     def compute(self, cohort: Cohort, members: sparse.csr_array, regions: Factor) -> tuple[Array, Array]:
         """Return regions × (labels × markers) of the values, and of the cells on which each rests."""
-        groups = _in_regions(members, regions)
+        groups = in_groups(members, regions.codes, len(regions.names))
         sums, n_cells = self.sums(cohort, groups)
         has_enough = n_cells >= MIN_CELLS
         if self.usual is None:
@@ -76,17 +77,6 @@ class Expression:
 
 def _columns(cohort: Cohort, names: list[str]) -> Array:
     return cohort.adata.var_names.get_indexer(names)
-
-
-def _in_regions(members: sparse.csr_array, regions: Factor) -> sparse.csr_array:
-    """Give each region its own copy of the labels."""
-    entries = members.tocoo()
-    cell, label = entries.coords
-    region = regions.codes[cell].astype(np.int64)
-    kept = region >= 0
-    group = region * members.shape[1] + label
-    shape = (members.shape[0], len(regions.names) * members.shape[1])
-    return sparse.csr_array((entries.data[kept].astype(np.float64), (cell[kept], group[kept])), shape=shape)
 
 
 def _row_totals(values: Any, columns: Array) -> Array:

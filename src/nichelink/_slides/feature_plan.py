@@ -193,7 +193,8 @@ class FeaturePlan:
         if self.infiltration is not None:
             blocks.append(self.infiltration.compute(cohort, regions.cells, regions.outlines))
         values, n_cells = blocks[0] if len(blocks) == 1 else map(np.hstack, zip(*blocks, strict=True))
-        return [values, n_cells, *[np.broadcast_to(np.nan, values.shape)] * (len(self.layers) - 1)]
+        missing = np.broadcast_to(np.float32(np.nan), values.shape)
+        return [values.astype(np.float64, copy=False), n_cells.astype(np.float32), *[missing] * (len(self.layers) - 1)]
 
     def _shape(self, name: str) -> tuple[int, int, int]:
         """Return the centres, neighbours and radii of a family's features, which ``var`` lists in that order."""

@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 
 def concat_rows(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """Stack the columns that all tables have, and keep the order of their categories."""
     joined = pd.concat(tables, join="inner", ignore_index=True)
-    for key in joined:
-        if isinstance(joined[key].dtype, pd.CategoricalDtype):
-            joined[key] = joined[key].array.remove_unused_categories()
-        elif any(isinstance(table[key].dtype, pd.CategoricalDtype) for table in tables):
+    categorical = {key for table in tables for key, kind in table.dtypes.items() if kind.name == "category"}
+    for key, kind in joined.dtypes.items():
+        if key not in categorical:
+            continue
+        if not isinstance(kind, pd.CategoricalDtype):
             levels = merge_orders([pd.Categorical(table[key]).categories.tolist() for table in tables])
             joined[key] = pd.Categorical(joined[key].astype(object), levels).remove_unused_categories()
+        elif np.count_nonzero(np.unique(joined[key].array.codes) >= 0) < len(kind.categories):
+            joined[key] = joined[key].array.remove_unused_categories()
     return joined
 
 

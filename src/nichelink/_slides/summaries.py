@@ -50,8 +50,8 @@ class Summary:
     """A statistic of regions, and how to feed it."""
 
     description: str
-    statistic: Callable[[RegionSums], Sequence[Array]]
-    """Returns arrays with the regions on axis 0."""
+    statistic: Callable[[RegionSums], Sequence[Array]] | None
+    """Returns arrays with the regions on axis 0. Without one, `more_columns` gives them all."""
     labels: Callable[[Cohort], Labels]
     radii: Array
     n_values: int
@@ -113,21 +113,27 @@ class Summary:
         described = describe_regions(cohort, regions.cells, keys)
         if self.tile_size is not None:
             described[TILE] = pd.Categorical(described.index, described.index)
+        middles = (regions.windows[:, ::2] + regions.windows[:, 1::2]) / 2
+        of_windows = np.column_stack([sides(regions.windows).prod(axis=1), middles])
+        if len(of_windows) > len(described):
+            of_windows = group_means(of_windows, regions.region, len(described))
         if self.keeps_sizes:
-            described[SIZE_COLUMN] = group_means(sides(regions.windows).prod(axis=1), regions.region, len(described))
+            described[SIZE_COLUMN] = of_windows[:, 0]
+        return _Piece(described, of_windows[:, 1:], reach, self._values(cohort, regions))
+
+    def _values(self, cohort: Cohort, regions: Regions) -> list[Array]:
+        members = self.labels(cohort).members
+        more = [] if self.more_columns is None else list(self.more_columns(cohort, members, regions))
+        if self.statistic is None:
+            return more
         per_cell = self.per_cell(cohort) if self.per_cell else {}
         if self.areas != "none":
             per_cell["area"] = areas_of_cells(cohort, regions, by_place=self.areas == "by place")
-        members = self.labels(cohort).members
         sums = region_sums(cohort, members, regions, self.radii, self.connectivity_key)
-        sums = replace(sums, correction=self.correction, per_cell=per_cell)
-        middles = (regions.windows[:, ::2] + regions.windows[:, 1::2]) / 2
-        centers = group_means(middles, regions.region, len(described))
-        values = sums.map(self.statistic, self.description)
-        if self.more_columns is not None:
-            for i, more in enumerate(self.more_columns(cohort, members, regions)):
-                values[i] = np.hstack([values[i], more], dtype=values[i].dtype)
-        return _Piece(described, centers, reach, values)
+        values = replace(sums, correction=self.correction, per_cell=per_cell).map(self.statistic, self.description)
+        for i, columns in enumerate(more):
+            values[i] = np.hstack([values[i], columns])
+        return values
 
     def run(self, slides: Slides) -> tuple[AnnData, list[Array]]:
         """Return a table of the regions, and each of the statistic's arrays for all of them."""

@@ -5,6 +5,8 @@ A part is the cells that a region has in one image. Pairs are found within parts
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from math import ceil
 from typing import Any, Self
 
 import numpy as np
@@ -17,11 +19,13 @@ from nichelink._spatial.shares import are_shares, products, unlabelled_part
 from nichelink._utils.caching import cached_property
 from nichelink._utils.groups import Groups, group_rows, group_sums, indicator
 from nichelink._utils.kernels import kernel
-from nichelink._utils.parallel import run, tapered_chunks
+from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
 
-_CELLS_PER_BATCH = 50_000
-_BINS_PER_BATCH = 300_000
+_CELLS_PER_BATCH = 100_000
+"""Each batch takes hundreds of NumPy calls, at any of which threads may have to hand over the GIL. So they are few."""
+_FEWEST_CELLS_TO_SHARE = 10_000
+_BINS_PER_BATCH = 600_000
 
 
 def with_unlabelled(members: sparse.csr_array, group: Array, n_groups: int) -> sparse.csr_array:
@@ -33,6 +37,19 @@ def with_unlabelled(members: sparse.csr_array, group: Array, n_groups: int) -> s
     unlabelled = indicator(np.where(left > 0, group, -1), n_groups)
     unlabelled.data = left[left > 0].astype(members.dtype)
     return sparse.hstack([members, unlabelled], format="csr")
+
+
+def in_groups(members: sparse.csr_array, group: Array, n_groups: int) -> sparse.csr_array:
+    """Give each group its own copy of the labels, so that one product makes all the sums. Group -1 has none."""
+    n_cells, n_labels = members.shape
+    if group.min(initial=0) < 0:
+        members = sparse.csr_array(members.multiply(group[:, None] >= 0))
+        members.eliminate_zeros()
+    labels_per_cell = np.diff(members.indptr)
+    of_entry = group if (labels_per_cell == 1).all() else group.repeat(labels_per_cell)
+    dtype = np.int32 if n_groups * n_labels <= np.iinfo(np.int32).max else np.int64
+    column = of_entry.astype(dtype) * n_labels + members.indices
+    return sparse.csr_array((members.data.astype(np.float64), column, members.indptr), (n_cells, n_groups * n_labels))
 
 
 def overlaps(part: Array, n_parts: int, members: sparse.csr_array) -> Array:
@@ -63,6 +80,15 @@ def _take_rows(values: Any, rows: Array | slice) -> Any:
     offsets = values.indptr[rows.start : rows.stop + 1]
     stored, shape = slice(offsets[0], offsets[-1]), (len(offsets) - 1, values.shape[1])
     return sparse.csr_array((values.data[stored], values.indices[stored], offsets - offsets[0]), shape)
+
+
+def _even_batches(running_cost: Array) -> list[slice]:
+    """Cut the regions into an even number of about equal batches, so that threads finish together."""
+    total = running_cost[-1]
+    n_batches = 2 * ceil(total / _CELLS_PER_BATCH / 2) if total >= _FEWEST_CELLS_TO_SHARE else 1
+    middles = (running_cost[:-1] + running_cost[1:]) / 2
+    cuts = np.searchsorted(middles, np.arange(1, n_batches) * total / n_batches)
+    return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(middles)}))]
 
 
 @dataclass(frozen=True)
@@ -172,7 +198,7 @@ class Parts:
                     joined.setdefault(i, np.empty((self.n_regions, *values.shape[1:]), values.dtype))
                 joined[i][regions] = values
 
-        run(apply, tapered_chunks(running_cost, _CELLS_PER_BATCH), description)
+        run(apply, _even_batches(running_cost), description)
         return [joined[i] for i in range(len(joined))]
 
     def pool(self, by_part: Array) -> Array:
@@ -195,14 +221,8 @@ class Parts:
 
     def _by_label(self, members: sparse.csr_array, values: Array) -> Array:
         """Return parts × labels × columns: the sum of `values` over each label's cells."""
-        n_cells, n_labels = members.shape
-        # Give each part its own copy of the labels, and one product makes all the sums.
-        labels_per_cell = np.diff(members.indptr)
-        column = np.repeat(self.part.astype(np.int64), labels_per_cell) * n_labels + members.indices
-        shape = (n_cells, self.n_parts * n_labels)
-        in_part = sparse.csr_array((members.data.astype(np.float64), column, members.indptr), shape=shape)
-        sums = in_part.T @ values
-        return sums.reshape(self.n_parts, n_labels, -1)
+        sums = in_groups(members, self.part, self.n_parts).T @ values
+        return sums.reshape(self.n_parts, members.shape[1], -1)
 
     def overlap(self, members: sparse.csr_array) -> Array:
         """Count the cells that have both of two labels. The diagonal counts each label."""

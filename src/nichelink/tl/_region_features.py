@@ -187,7 +187,7 @@ def region_features(
     var = plan.describe()
     summary = Summary(
         "Region features",
-        plan.compute,
+        plan.compute if plan.radii or not plan.beside_sums else None,
         plan.labels,
         plan.measured_radii,
         len(var) * (2 + len(plan.layers)) // 2,  # A layer is in float32.
