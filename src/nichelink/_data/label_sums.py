@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import uint64
 from scipy import sparse
 
 from nichelink._data.matrices import Block, positions_within, stored_blocks
+from nichelink._utils.groups import take_rows
 from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import with_progress
 from nichelink._utils.types import Array
@@ -37,26 +39,31 @@ def label_sums(
     members = sparse.csr_array(members)
     columns = np.arange(values.shape[1]) if columns is None else np.asarray(columns)
     sums = np.zeros((members.shape[1], len(columns)))
-    missing = None
+    missing, has_gaps = np.zeros(sums.shape), False  # Zeros take no memory until they are written.
     rows = np.flatnonzero(np.diff(members.indptr))
     run, own = None, None
     for block in with_progress(stored_blocks(values, rows, columns), None, "Summing"):
         if block.rows != run:  # Blocks of columns all have the same rows.
-            run, own = block.rows, members[block.rows].astype(np.float64)
+            run, own = block.rows, take_rows(members, block.rows).astype(np.float64, copy=False)
         across = positions_within(columns, block.columns)
         part = block.values if prepare is None else prepare(block)
         if across.stop - across.start < part.shape[1]:
             part = part[:, columns[across] - block.columns.start]
 
-        is_gap = np.isnan(part.data if sparse.issparse(part) else part)
+        if not sparse.issparse(part):
+            # Whole numbers may be too large for float32.
+            part = np.ascontiguousarray(part, np.float32 if np.can_cast(part.dtype, np.float32) else np.float64)
+            has_gaps |= _add_dense_rows(sums, missing, across.start, own.indptr, own.indices, own.data, part)
+            continue
+        is_gap = np.isnan(part.data)
         if is_gap.any():
-            missing = np.zeros_like(sums) if missing is None else missing
+            has_gaps = True
             _add_product(missing[:, across], own, with_values(part, is_gap))
-            part = with_values(part, np.where(is_gap, 0, part.data if sparse.issparse(part) else part))
+            part = with_values(part, np.where(is_gap, 0, part.data))
         _add_product(sums[:, across], own, part)
 
     totals = np.bincount(members.indices, members.data, members.shape[1]).astype(np.float64)[:, None]
-    if missing is None:
+    if not has_gaps:
         return LabelSums(sums, np.broadcast_to(totals, sums.shape))
     weights = totals - missing
     return LabelSums(sums, np.where(weights > _ROUNDING * totals, weights, 0))
@@ -71,11 +78,7 @@ def with_values(block: Any, stored: Array) -> Any:
 
 
 def _add_product(total: Array, members: Any, part: Any) -> None:
-    """Add ``members.T @ part``. The block is the larger, so it is the one that is never converted."""
-    if not sparse.issparse(part):
-        present = np.unique(members.indices)
-        total[present] += members[:, present].T @ part
-        return
+    """Add ``members.T @ part`` for a sparse block. It is the larger, so it is the one that is never converted."""
     if part.format == "csr":
         _add_rows(total, members.indptr, members.indices, members.data, part.indptr, part.indices, part.data)
         return
@@ -93,3 +96,24 @@ def _add_rows(
             group, weight = groups[membership], weights[membership]
             for entry in range(starts[row], starts[row + 1]):
                 total[group, columns[entry]] += weight * values[entry]
+
+
+@kernel(allocates=False)
+def _add_dense_rows(
+    total: Array, missing: Array, first_column: int, member_starts: Array, groups: Array, weights: Array, values: Array
+) -> bool:
+    """Add each row to its groups' totals, or for NaN its weight to `missing`. Tell whether there was any NaN."""
+    has_gaps = False
+    first, columns = uint64(first_column), range(uint64(values.shape[1]))
+    for row in range(uint64(len(values))):
+        for membership in range(uint64(member_starts[row]), uint64(member_starts[row + uint64(1)])):
+            group, weight, n_gaps = uint64(groups[membership]), weights[membership], 0
+            for column in columns:
+                value = values[row, column]
+                total[group, first + column] += 0.0 if np.isnan(value) else weight * value
+                n_gaps += np.isnan(value)
+            if n_gaps:
+                has_gaps = True
+                for column in columns:
+                    missing[group, first + column] += weight if np.isnan(values[row, column]) else 0.0
+    return has_gaps

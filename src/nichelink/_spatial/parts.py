@@ -17,7 +17,7 @@ from nichelink._spatial.edges import Correction
 from nichelink._spatial.graphs import edges_within, subgraph
 from nichelink._spatial.shares import are_shares, products, unlabelled_part
 from nichelink._utils.caching import cached_property
-from nichelink._utils.groups import Groups, group_rows, group_sums, indicator
+from nichelink._utils.groups import Groups, group_rows, group_sums, indicator, take_rows
 from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
@@ -69,17 +69,6 @@ def _add_overlaps(part: Array, offsets: Array, labels: Array, both: Array) -> No
         for a in entries:
             for b in entries:
                 both[uint64(part[cell]), uint64(labels[a]), uint64(labels[b])] += 1
-
-
-def _take_rows(values: Any, rows: Array | slice) -> Any:
-    """Return some rows of an array or a sparse matrix. A run of them is not copied."""
-    if not sparse.issparse(values):
-        return values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
-    if not isinstance(rows, slice):
-        return values[rows]
-    offsets = values.indptr[rows.start : rows.stop + 1]
-    stored, shape = slice(offsets[0], offsets[-1]), (len(offsets) - 1, values.shape[1])
-    return sparse.csr_array((values.data[stored], values.indices[stored], offsets - offsets[0]), shape)
 
 
 def _even_batches(running_cost: Array) -> list[slice]:
@@ -136,9 +125,9 @@ class Parts:
         is_one_run = len(rows) and (np.diff(rows) == 1).all()
         kept = slice(rows[0], rows[-1] + 1) if is_one_run else rows
         own = {
-            "coordinates": _take_rows(self.coordinates, kept),
-            "members": _take_rows(self.members, kept),
-            "per_cell": {name: _take_rows(values, kept) for name, values in self.per_cell.items()},
+            "coordinates": take_rows(self.coordinates, kept),
+            "members": take_rows(self.members, kept),
+            "per_cell": {name: take_rows(values, kept) for name, values in self.per_cell.items()},
             "is_stray": None if self.is_stray is None else self.is_stray[kept],
         }
         return replace(self, **own | others)

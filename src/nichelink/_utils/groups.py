@@ -1,6 +1,6 @@
 """Rows grouped by integer codes: images, regions or patients."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -65,6 +65,17 @@ def indicator(codes: Array, n_groups: int) -> sparse.csr_array:
 def one_group(n_rows: int) -> sparse.csr_array:
     """Return the indicator matrix of a group that holds every row."""
     return indicator(np.zeros(n_rows, np.int8), 1)
+
+
+def take_rows(values: Any, rows: Array | slice) -> Any:
+    """Return some rows of an array or a sparse matrix. A run of them is not copied."""
+    if not sparse.issparse(values):
+        return values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
+    if not isinstance(rows, slice):
+        return values[rows]
+    offsets = values.indptr[rows.start : rows.stop + 1]
+    stored, shape = slice(offsets[0], offsets[-1]), (len(offsets) - 1, values.shape[1])
+    return sparse.csr_array((values.data[stored], values.indices[stored], offsets - offsets[0]), shape)
 
 
 def group_sums(values: Array, codes: Array, n_groups: int, weights: Array | None = None) -> Array:
