@@ -41,7 +41,7 @@ def label_sums(
     sums = np.zeros((members.shape[1], len(columns)))
     missing, has_gaps = np.zeros(sums.shape), False  # Zeros take no memory until they are written.
     rows = np.flatnonzero(np.diff(members.indptr))
-    run, own = None, None
+    run, own = None, members
     for block in with_progress(stored_blocks(values, rows, columns), None, "Summing"):
         if block.rows != run:  # Blocks of columns all have the same rows.
             run, own = block.rows, take_rows(members, block.rows).astype(np.float64, copy=False)

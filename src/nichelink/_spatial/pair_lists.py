@@ -67,16 +67,12 @@ def empty_pairs(n: int) -> Pairs:
 
 
 @kernel(allocates=False, forceinline=True)
-def append(axes: tuple[Array, ...], pairs: Pairs, n: Any, cell: int, first: Any, mask: Any, backwards: bool) -> Any:
-    """Pair a cell with each one that a mask marks, counting from `first`. Return the new number of pairs.
-
-    `cell` is the centre of these pairs, unless they are `backwards`.
-    """
+def append(axes: tuple[Array, ...], pairs: Pairs, n: Any, cell: int, first: Any, mask: Any) -> Any:
+    """Pair a cell with each one that a mask marks, counting from `first`. Return the new number of pairs."""
     while mask:
         other = first + trailing_zeros(mask)
         pairs.squared[n] = squared_distance(axes, cell, other)
-        pairs.center[n] = other if backwards else cell
-        pairs.other[n] = cell if backwards else other
+        pairs.center[n], pairs.other[n] = cell, other
         mask &= mask - uint64(1)  # Clears the lowest bit.
         n += uint64(1)
     return n

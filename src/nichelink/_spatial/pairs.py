@@ -15,8 +15,10 @@ from numpy import uint64
 
 from nichelink._spatial.edges import Edges, unweighted_reach, write_extra_weights
 from nichelink._spatial.index import PADDING, Entries, Index
+from nichelink._spatial.lanes import BLOCK
+from nichelink._spatial.masks import lanes_within
 from nichelink._spatial.pair_lists import Pairs, Radii, append, empty_pairs, find_radii, prepare_radii
-from nichelink._spatial.runs import RUN_START, RUN_STOP, STRIP_STOP, nearby_strips, slide_runs, squared_distance
+from nichelink._spatial.runs import RUN_START, RUN_STOP, STRIP_STOP, nearby_strips, slide_runs
 from nichelink._spatial.steps import prefetch
 from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run, weighted_chunks
@@ -27,8 +29,6 @@ _PLAIN, _EXTRA = 0, 1
 
 _PAIRS_PER_BATCH = 512
 _PAIRS_PER_CALL = 2**24
-_TWO_RADII_SQUARED = 4.001
-"""In units of the squared radius, with slack for rounding."""
 
 _MAX_PIECES = 8
 _MIN_CELLS_PER_PIECE = 2_000
@@ -56,6 +56,14 @@ class _Cells(NamedTuple):
     """The squared distance up to which its pairs have a weight of one."""
 
 
+class _Search(NamedTuple):
+    """Some strips near the one in hand, as `nearby_strips` gives them, and room for a batch of pairs with them."""
+
+    runs: Array
+    reach: Array
+    pairs: Pairs
+
+
 def sum_pairs(index: Index, entries: Entries, n_labels: int, radii: Array, edges: Edges) -> PairSums:
     """Count the pairs in each image, plainly and with edge weights."""
     n_images = len(edges.boxes)
@@ -80,6 +88,8 @@ def sum_pairs(index: Index, entries: Entries, n_labels: int, radii: Array, edges
 
     pieces = _cut_into_pieces(index, n_images, bins_per_image=prod(image_shape))
     total = _join_pieces(run(bin_piece, pieces, "Counting pairs"), (n_images, *image_shape))
+    if len(cells.sole_label):  # Each pair is then in just one bin.
+        total[:, :, -1, -1] = total.sum(axis=2).sum(axis=2)
     _accumulate(total)
 
     labels, all_cells = slice(n_labels), slice(-1, None)
@@ -158,24 +168,17 @@ def _bin_strips(
         if stop <= first_cell:
             continue
 
-        # Pairs with earlier strips have been visited from there.
+        # Pairs with earlier strips have been counted from there.
         runs, reach = nearby_strips(index, strip, radii.values[-1])
         own = 0
         while runs[own, RUN_START] != start:
             own += 1
-        runs, reach = runs[own:], reach[own:]
-
+        later = _Search(runs[own:].copy(), reach[own:], empty_pairs(_PAIRS_PER_BATCH + runs[-1, STRIP_STOP] - start))
         # The cell that fills a batch may overshoot it by all its candidates.
-        room = _PAIRS_PER_BATCH + runs[-1, STRIP_STOP] - start
-        close_pairs = empty_pairs(room)
-        edge_pairs = empty_pairs(2 * room)  # Each direction has its own weight.
+        around = _Search(runs, reach, empty_pairs(_PAIRS_PER_BATCH + runs[-1, STRIP_STOP] - runs[0, RUN_START]))
 
-        plain = bins[image - first_image, _PLAIN]
-        extra = bins[image - first_image, _EXTRA]
-        start = max(start, first_cell)
-        reached, pairs_left = _bin_cells(
-            cells, start, stop, runs, reach, radii, edges, image, close_pairs, edge_pairs, plain, extra, pairs_left
-        )
+        start, own_bins = max(start, first_cell), bins[image - first_image]
+        reached, pairs_left = _bin_cells(cells, start, stop, later, around, radii, edges, image, own_bins, pairs_left)
         if pairs_left < 0:
             return reached
     return index.strip_offsets[last]
@@ -186,52 +189,34 @@ def _bin_cells(
     cells: _Cells,
     start: int,
     stop: int,
-    runs: Array,
-    reach: Array,
+    later: _Search,
+    around: _Search,
     radii: Radii,
     edges: Edges,
     image: int,
-    close_pairs: Pairs,
-    edge_pairs: Pairs,
-    plain: Array,
-    extra: Array,
+    bins: Array,
     pairs_left: Any,
 ) -> tuple[Any, Any]:
     """List the pairs of a few cells, then take them through each step together, so that every loop is long.
 
-    `close_pairs` is room for all pairs within the largest radius, and `edge_pairs` for those that need a weight.
+    All pairs with `later` cells are counted. Near an edge, those all `around` a cell that need a weight are listed too.
     Stop once `pairs_left` is used up. Return the next cell, and what is left.
     """
-    axes = cells.axes
-    unweighted = cells.unweighted_reach
-    limit = radii.squared[-1]
+    axes, limit = cells.axes, radii.squared[-1]
     n_close = n_edge = uint64(0)
     for cell in range(uint64(start), uint64(stop)):
-        runs[0, RUN_START] = cell + uint64(1)  # In its own strip, a cell pairs only with later ones.
-        x = axes[0][cell]
-        slide_runs(axes[0], runs, reach, x, x)
-        for k in range(len(runs)):
-            for position in range(runs[k, RUN_START], runs[k, RUN_STOP], PADDING):
-                # Candidates are tested into the bits of a mask, since a branch on each would be mispredicted.
-                first = uint64(position)
-                within = _mark_within(axes, cell, first, limit)
-                n_past_run = max(0, position + PADDING - runs[k, RUN_STOP])
-                within &= ~uint64(0) >> uint64(n_past_run)
-                n_close = append(axes, close_pairs, n_close, cell, first, within, backwards=False)
+        later.runs[0, RUN_START] = cell + uint64(1)
+        n_close = _list_pairs(axes, cell, later, -1.0, limit, n_close)
+        if cells.unweighted_reach[cell] < limit:
+            n_edge = _list_pairs(axes, cell, around, cells.unweighted_reach[cell], limit, n_edge)
 
-                # Two radii from the edges, neither a cell's circle nor a neighbour's leaves the window.
-                if unweighted[cell] <= _TWO_RADII_SQUARED * limit:
-                    from_cell, from_other = _mark_weighted(axes, cell, first, unweighted)
-                    n_edge = append(axes, edge_pairs, n_edge, cell, first, within & from_cell, backwards=False)
-                    n_edge = append(axes, edge_pairs, n_edge, cell, first, within & from_other, backwards=True)
-
-        if n_close >= _PAIRS_PER_BATCH or cell == stop - 1:
-            find_radii(close_pairs, n_close, radii)
-            _add_to_bins(plain, cells, close_pairs, n_close, None)
+        if n_close + n_edge >= _PAIRS_PER_BATCH or cell == stop - 1:
+            find_radii(later.pairs, n_close, radii)
+            _add_to_bins(bins[_PLAIN], cells, later.pairs, n_close, None)
             if n_edge:
-                find_radii(edge_pairs, n_edge, radii)
-                write_extra_weights(axes, edge_pairs, n_edge, radii.values, edges, image)
-                _add_to_bins(extra, cells, edge_pairs, n_edge, edge_pairs.weight)
+                find_radii(around.pairs, n_edge, radii)
+                write_extra_weights(axes, around.pairs, n_edge, radii.values, edges, image)
+                _add_to_bins(bins[_EXTRA], cells, around.pairs, n_edge, around.pairs.weight)
             pairs_left -= np.int64(n_close + n_edge)
             if pairs_left < 0:
                 return np.int64(cell) + 1, pairs_left
@@ -239,30 +224,30 @@ def _bin_cells(
     return stop, pairs_left
 
 
-@kernel(inline="always")
-def _mark_within(axes: tuple[Array, ...], cell: Any, first: Any, limit: float) -> Any:
-    """Return a mask of the `PADDING` cells from `first` on: those within a squared distance of `cell`."""
-    mask = uint64(0)
-    for bit in range(uint64(PADDING)):
-        squared = squared_distance(axes, cell, first + bit)
-        mask |= uint64(squared <= limit) << bit
-    return mask
-
-
-@kernel(inline="always")
-def _mark_weighted(axes: tuple[Array, ...], cell: Any, first: Any, unweighted: Array) -> tuple[Any, Any]:
-    """Return two such masks: the pairs that need a weight with `cell` as the centre, and with the other as it."""
-    from_cell = from_other = uint64(0)
-    for bit in range(uint64(PADDING)):
-        squared = squared_distance(axes, cell, first + bit)
-        from_cell |= uint64(squared > unweighted[cell]) << bit
-        from_other |= uint64(squared > unweighted[first + bit]) << bit
-    return from_cell, from_other
+@kernel(allocates=False, forceinline=True)
+def _list_pairs(axes: tuple[Array, ...], cell: Any, search: _Search, beyond: float, limit: float, n: Any) -> Any:
+    """Add a cell's pairs with squared distances over `beyond` and up to `limit`. Return the new number of pairs."""
+    runs, reach, pairs = search
+    slide_runs(axes[0], runs, reach, axes[0][cell], axes[0][cell])
+    for k in range(len(runs)):
+        for position in range(runs[k, RUN_START], runs[k, RUN_STOP], PADDING):
+            # Candidates are tested into the bits of a mask, since a branch on each would be mispredicted.
+            first, mask = uint64(position), uint64(0)
+            for lane in range(0, PADDING, BLOCK):
+                within = lanes_within(axes, position + lane, cell, limit)
+                if beyond >= 0:
+                    within &= ~lanes_within(axes, position + lane, cell, beyond)
+                mask |= within << uint64(lane)
+            mask &= ~uint64(0) >> uint64(max(0, position + PADDING - runs[k, RUN_STOP]))
+            if first <= cell < first + uint64(PADDING):  # A cell is not its own neighbour.
+                mask &= ~(uint64(1) << (cell - first))
+            n = append(axes, pairs, n, cell, first, mask)
+    return n
 
 
 @kernel(allocates=False)
 def _add_to_bins(bins: Array, cells: _Cells, pairs: Pairs, n: int, weights: Array | None) -> None:
-    """Add pairs to the bins of all cells, and of each combination of their labels.
+    """Add pairs to the bins of each combination of their labels, and if labels overlap, to those of all cells too.
 
     numba compiles a version without `weights`, so the tests for None cost nothing.
     """
@@ -270,10 +255,6 @@ def _add_to_bins(bins: Array, cells: _Cells, pairs: Pairs, n: int, weights: Arra
     flat = bins.flat
     center_stride = uint64(n_labels * n_radii)
     other_stride = uint64(n_radii)
-
-    all_cells = uint64(bins.size - n_radii)
-    for pair in range(n):
-        flat[all_cells + pairs.radius[pair]] += 1.0 if weights is None else weights[pair]
 
     sole_label = cells.sole_label
     if len(sole_label):
@@ -287,6 +268,10 @@ def _add_to_bins(bins: Array, cells: _Cells, pairs: Pairs, n: int, weights: Arra
         for pair in range(n):
             flat[pairs.place[pair]] += 1.0 if weights is None else weights[pair]
         return
+
+    all_cells = uint64(bins.size - n_radii)
+    for pair in range(n):
+        flat[all_cells + pairs.radius[pair]] += 1.0 if weights is None else weights[pair]
 
     # With overlapping labels, the consecutive pairs of one centre are added once for each of its labels.
     offsets, _, label = cells.entries
