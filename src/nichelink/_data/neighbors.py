@@ -1,7 +1,5 @@
 """Neighbour counts and sums, within radii or along a graph from squidpy."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -107,15 +105,16 @@ def describe_counts(
 ) -> NeighborhoodsRecord:
     """Return the record that names each column of the counts."""
     radii = np.array([np.nan]) if params.radii is None else params.radii
-    levels: dict[str, Any] = {"radius": radii, "neighbor": labels}
+    levels = {"radius": radii, "neighbor": np.array(labels, object)}
     if compartments is not None:
-        levels["compartment"] = compartments
+        levels["compartment"] = np.array(compartments, object)
         labels = split_names(labels, compartments)
     if not labels:
         raise ValueError(
             f"{params.cluster_key!r} has no labels. Label the cells first, with nl.pp.phenotype for example."
         )
     check_width(len(radii) * len(labels), "Use fewer radii or labels")
-    features = pd.MultiIndex.from_product(levels.values(), names=list(levels)).to_frame(index=False)
-    features.insert(0, "feature", unique_names(label + reach_of(radius) for radius in radii for label in labels))
+    names = unique_names(label + reach_of(radius) for radius in radii for label in labels)
+    grids = np.meshgrid(*levels.values(), indexing="ij")
+    features = pd.DataFrame({"feature": names} | {key: grid.ravel() for key, grid in zip(levels, grids, strict=True)})
     return NeighborhoodsRecord(params=params, features=features)

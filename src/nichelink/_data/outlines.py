@@ -16,7 +16,7 @@ from nichelink._results.shapes import StoredShapes
 from nichelink._spatial.discs import write_shares
 from nichelink._spatial.index import Index, build_index
 from nichelink._spatial.lattice import box_of
-from nichelink._spatial.outlines import find_outline
+from nichelink._spatial.outlines import find_outlines
 from nichelink._spatial.rasters import only_areas, rectangle
 from nichelink._spatial.windows import bounding_boxes
 from nichelink._utils.checks import listing, warn
@@ -24,7 +24,7 @@ from nichelink._utils.groups import Groups
 from nichelink._utils.parallel import run, weighted_chunks
 from nichelink._utils.types import Array
 
-_CELLS_PER_TASK = 12_000
+_CELLS_PER_TASK = 25_000
 _NAMED = ("tissue", "box")
 
 
@@ -90,35 +90,29 @@ def window_name(window: Window) -> str:
 
 def outlines_of(cohort: Cohort, window: WindowArgument = "tissue", *, needs_voids: bool = True) -> Outlines:
     """Return each image's window. It rests on that image's cells alone. In 3D, it is their outline from above."""
-    window, xy, (image, names) = as_window(window, cohort), cohort.coordinates, cohort.images
-    inside = np.ones(len(image), bool)
-    if window == "box":
-        return Outlines(rectangle(bounding_boxes(xy, image, len(names))), inside)
-    shapes = np.empty(len(names), object)
+    window, images = as_window(window, cohort), cohort.rows_by_image
+    shapes, inside = np.empty(len(cohort.images.names), object), np.ones(len(cohort.coordinates), bool)
 
     def outline(batch: slice) -> None:
-        shapes[batch] = _outline_images(cohort, window, cohort.rows_by_image.cut(batch), inside, needs_voids)
+        shapes[batch] = _outline_images(cohort, window, images.cut(batch), inside, needs_voids)
 
-    run(outline, weighted_chunks(cohort.rows_by_image.offsets, _CELLS_PER_TASK), "Outlining tissue")
+    run(outline, weighted_chunks(images.offsets, _CELLS_PER_TASK), "Outlining tissue")
     return Outlines(shapes, inside)
 
 
 def _outline_images(cohort: Cohort, window: Window, images: Groups, inside: Array, needs_voids: bool) -> Array:
     """Return some images' windows, and clear `inside` for their cells that lie outside."""
-    shapes = np.empty(len(images.offsets) - 1, object)
-    for i in range(len(shapes)):
-        rows = images.of(i)
-        is_one_run = rows[-1] - rows[0] == len(rows) - 1
-        own = cohort.coordinates[rows[0] : rows[-1] + 1] if is_one_run else cohort.coordinates.take(rows, axis=0)
-        if window == "box":
-            shapes[i] = rectangle(box_of(own))
-            continue
-        if isinstance(window, Drawn):
-            shapes[i] = window.by_image.get(cohort.images.names[cohort.images.codes[rows[0]]], shapely.Polygon())
-            is_inside = shapely.intersects_xy(shapes[i], own[:, 0], own[:, 1])
-        else:
-            shapes[i], is_inside = find_outline(own, needs_voids=needs_voids)
-        inside[rows[~is_inside]] = False
+    points = cohort.coordinates.take(images.rows, axis=0)
+    if window == "box":
+        return rectangle(np.array([box_of(own) for own in np.split(points, images.offsets[1:-1])]))
+    if isinstance(window, Drawn):
+        names = [cohort.images.names[code] for code in cohort.images.codes[images.rows[images.offsets[:-1]]]]
+        shapes = np.array([window.by_image.get(name, shapely.Polygon()) for name in names], object)
+        shapely.prepare(shapes)
+        is_inside = shapely.intersects_xy(np.repeat(shapes, np.diff(images.offsets)), points[:, :2])
+    else:
+        shapes, is_inside = find_outlines(points, images.offsets, needs_voids=needs_voids)
+    inside[images.rows[~is_inside]] = False
     return shapes
 
 

@@ -4,6 +4,9 @@ Stray cells are set aside. The rest get a convex envelope, which is their box if
 cut out of it. Every distance follows the spacing of the cells nearby.
 """
 
+from itertools import compress, islice, pairwise
+from typing import NamedTuple
+
 import numpy as np
 import shapely
 
@@ -28,53 +31,107 @@ _MISSING_SPOT, _SPOT_MARGIN = 0.8, 0.54
 _OUTWARDS = np.array([-1, 1, -1, 1])
 
 
+class _Piece(NamedTuple):
+    """A piece of an image's tissue."""
+
+    xy: Array
+    found: Survey
+    is_alone: bool
+    """Whether the image has no other cells, not even strays beyond a gulf."""
+
+
 def find_outline(coordinates: Array, *, needs_voids: bool = True) -> tuple[shapely.Geometry, Array]:
-    """Return the outline of an image's cells, seen from above, and whether each lies in it.
+    """Do as `find_outlines`, for one image."""
+    outlines, inside = find_outlines(coordinates, np.array([0, len(coordinates)]), needs_voids=needs_voids)
+    return outlines[0], inside
 
-    A caller that only asks which cells are strays may spare the voids, which are much of the work.
+
+def find_outlines(coordinates: Array, offsets: Array, *, needs_voids: bool = True) -> tuple[Array, Array]:
+    """Return the outline of each image's cells, seen from above, and whether each cell lies in its own.
+
+    Image i has the cells ``offsets[i]:offsets[i + 1]``. A caller that only asks which cells are strays may spare the
+    voids, which are much of the work.
     """
-    xy = np.ascontiguousarray(coordinates[:, :2])
-    if len(xy) < _FEWEST_TO_OUTLINE:
-        return rectangle(box_of(xy)), np.ones(len(xy), bool)
+    xy, inside = np.ascontiguousarray(coordinates[:, :2]), np.zeros(len(coordinates), bool)
+    images = [slice(*ends) for ends in pairwise(offsets.tolist())]
+    pieces = [_find_pieces(xy[cells], inside[cells], needs_voids) for cells in images]
 
-    pieces = sorted(split_at_gulfs(xy), key=lambda piece: -len(piece[0]))
+    # shapely takes all the pieces at once, since each of its calls makes this thread queue for the GIL.
+    shapes = iter(_around_pieces([piece for own in pieces for piece in own]))
+    outlines = np.empty(len(images), object)
+    for image, own in enumerate(pieces):
+        if len(own) == 1:
+            outlines[image] = next(shapes)
+        elif own:
+            outlines[image] = only_areas(shapely.union_all(list(islice(shapes, len(own)))))
+        else:
+            outlines[image], inside[images[image]] = rectangle(box_of(xy[images[image]])), True
+
+    # A lonely cell amid the tissue is no stray.
+    apart = np.flatnonzero(~inside)
+    own_outlines = outlines[np.searchsorted(offsets, apart, side="right") - 1]
+    shapely.prepare(own_outlines)
+    inside[apart] = shapely.intersects_xy(own_outlines, xy[apart])
+    if coordinates.shape[1] == 3:
+        for cells in compress(images, pieces):
+            inside[cells] = ~with_jutting(np.ascontiguousarray(coordinates[cells, 2:]), ~inside[cells])
+    return outlines, inside
+
+
+def _find_pieces(xy: Array, inside: Array, needs_voids: bool) -> list[_Piece]:
+    """Survey one image, and mark the cells that it keeps in `inside`. Cells that show no shape give no pieces."""
+    if len(xy) < _FEWEST_TO_OUTLINE:
+        return []
+    parts = sorted(split_at_gulfs(xy), key=lambda part: -len(part[1]))
     fewest = min(_FRAGMENT_CELLS, int(_FRAGMENT_SHARE * len(xy)) + 1)
-    inside, shapes, widest = np.zeros(len(xy), bool), [], 0.0
-    for rows, own in pieces:
-        if len(rows) < fewest:
+    pieces, widest = [], 0.0
+    for rows, own in parts:
+        if len(own) < fewest:
             break
         # Whether a cell that was set aside is a stray depends on the voids.
-        found = survey(own, widest, fewest, needs_voids or len(pieces) > 1)
+        found = survey(own, widest, fewest, needs_voids or len(parts) > 1)
         widest = found.widest  # The largest piece tells how sparse tissue can be.
-        if not found.n_kept:
-            continue
-        inside[rows if len(pieces) > 1 else slice(None)] = found.is_kept
-        shape = _around_spots(own[found.is_kept], found.box, found.spot_gap) if found.spot_gap else _around_cells(found)
+        if found.n_kept:
+            inside[rows] = found.is_kept
+            pieces.append(_Piece(own, found, is_alone=len(parts) == 1))
+    return pieces
+
+
+def _around_pieces(pieces: list[_Piece]) -> Array:
+    """Return the shape of each."""
+    shapes = _around_cells([piece.found for piece in pieces])
+    for i, (xy, found, is_alone) in enumerate(pieces):
+        if found.spot_gap:
+            shapes[i] = _around_spots(xy[found.is_kept], found.box, found.spot_gap)
         # Cells in one line have no area, and would vanish from a union.
-        shapes.append(shape if len(pieces) == 1 or shape.area else rectangle(found.box + FINEST_STEP / 2 * _OUTWARDS))
-    if not shapes:
-        return rectangle(box_of(xy)), np.ones(len(xy), bool)
-
-    outline = shapes[0] if len(shapes) == 1 else only_areas(shapely.union_all(shapes))
-    if len(apart := (~inside).nonzero()[0]):
-        # A lonely cell amid the tissue is no stray.
-        inside[apart] = shapely.intersects_xy(outline, xy[apart])
-    if coordinates.shape[1] == 3:
-        inside = ~with_jutting(np.ascontiguousarray(coordinates[:, 2:]), ~inside)
-    return outline, inside
+        if not is_alone and not shapes[i].area:
+            shapes[i] = rectangle(found.box + FINEST_STEP / 2 * _OUTWARDS)
+    return shapes
 
 
-def _around_cells(found: Survey) -> shapely.Geometry:
-    """Return the cells' envelope less its voids."""
-    x_min, x_max, y_min, y_max = found.box
-    if len(found.hull):
-        hull = shapely.polygons(found.hull[:, :2] * found.step + (x_min, y_min))
-        envelope = shapely.clip_by_rect(hull, x_min, y_min, x_max, y_max)
-    else:
-        envelope = rectangle(found.box)
-    if not len(found.depth):
-        return envelope
-    return only_areas(shapely.intersection(contour(found.depth, x_min, y_min, found.step), envelope))
+def _around_cells(surveys: list[Survey]) -> Array:
+    """Return each one's envelope less its voids."""
+    shapes = rectangle(np.array([found.box for found in surveys]).reshape(-1, 4))
+    if with_hull := [i for i, found in enumerate(surveys) if len(found.hull)]:
+        shapes[with_hull] = _hulls_in_boxes([surveys[i] for i in with_hull])
+    if with_voids := [i for i, found in enumerate(surveys) if len(found.depth)]:
+        tissues = [_without_voids(surveys[i]) for i in with_voids]
+        for i, shape in zip(with_voids, shapely.intersection(tissues, shapes[with_voids]), strict=True):
+            shapes[i] = only_areas(shape)
+    return shapes
+
+
+def _hulls_in_boxes(surveys: list[Survey]) -> list[shapely.Geometry]:
+    boxes = [(x_min, y_min, x_max, y_max) for x_min, x_max, y_min, y_max in (found.box for found in surveys)]
+    corners = [found.hull[:, :2] * found.step + box[:2] for found, box in zip(surveys, boxes, strict=True)]
+    ring = np.repeat(np.arange(len(corners)), [len(own) for own in corners])
+    hulls = shapely.polygons(shapely.linearrings(np.concatenate(corners), indices=ring))
+    return [shapely.clip_by_rect(hull, *box) for hull, box in zip(hulls, boxes, strict=True)]
+
+
+def _without_voids(found: Survey) -> shapely.Geometry:
+    x_min, _, y_min, _ = found.box
+    return contour(found.depth, x_min, y_min, found.step)
 
 
 def _around_spots(xy: Array, own_box: Window, gap: float) -> shapely.Geometry:

@@ -34,22 +34,24 @@ _LEAST_JUT = 10.0
 _UNDECIDED, _IN_GROUP, _TISSUE, _APART = range(4)
 
 
-def split_at_gulfs(xy: Array) -> list[tuple[Array, Array]]:
+def split_at_gulfs(xy: Array) -> list[tuple[Array | slice, Array]]:
     """Return the rows and the positions of each set of cells that wide empty bands along x or y keep apart."""
-    waiting, pieces = [(np.arange(len(xy)), xy)], []
+    waiting: list[tuple[Array | slice, Array]] = [(slice(None), xy)]
+    pieces = []
     while waiting:
         rows, own = waiting.pop()
-        axis, cut = _widest_gulf(own, np.zeros((2, _GULF_BINS + 1), bool))
+        axis, cut = _widest_gulf(own)
         if axis < 0:
             pieces.append((rows, own))
         else:
             is_below = own[:, axis] < cut
-            waiting += [(rows[side], own.compress(side, axis=0)) for side in (is_below, ~is_below)]
+            numbers = np.arange(len(xy)) if isinstance(rows, slice) else rows
+            waiting += [(numbers[side], own.compress(side, axis=0)) for side in (is_below, ~is_below)]
     return pieces
 
 
-@kernel(allocates=False)
-def _widest_gulf(xy: Array, is_occupied: Array) -> tuple[int, float]:
+@kernel()
+def _widest_gulf(xy: Array) -> tuple[int, float]:
     """Return the axis and the middle of the widest empty band, or an axis of -1 if none is wide enough."""
     box = box_of(xy)
     longer_side = max(box[1] - box[0], box[3] - box[2])
@@ -58,6 +60,7 @@ def _widest_gulf(xy: Array, is_occupied: Array) -> tuple[int, float]:
     if longer_side <= widest:
         return found, middle
     per_micron = _GULF_BINS / longer_side
+    is_occupied = np.zeros((2, _GULF_BINS + 1), np.bool_)
     for cell in range(len(xy)):
         is_occupied[0, uint64((xy[cell, 0] - box[0]) * per_micron)] = True
         is_occupied[1, uint64((xy[cell, 1] - box[2]) * per_micron)] = True

@@ -56,10 +56,12 @@ def _counting_sort(codes: Array, n_groups: int) -> tuple[Array, Array]:
 def indicator(codes: Array, n_groups: int) -> sparse.csr_array:
     """Return the rows × groups matrix with a one at each row's code, and an empty row for -1."""
     coded = codes >= 0
-    columns = codes[coded].astype(np.int32)
-    offsets = np.zeros(len(codes) + 1, np.int32)
-    np.cumsum(coded, out=offsets[1:])
-    return sparse.csr_array((np.ones(len(columns), np.int8), columns, offsets), shape=(len(codes), n_groups))
+    offsets = np.arange(len(codes) + 1, dtype=np.int32)
+    if not coded.all():
+        codes = codes[coded]
+        np.cumsum(coded, out=offsets[1:])
+    columns = codes.astype(np.int32)
+    return sparse.csr_array((np.ones(len(columns), np.int8), columns, offsets), shape=(len(coded), n_groups))
 
 
 def one_group(n_rows: int) -> sparse.csr_array:
