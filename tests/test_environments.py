@@ -170,12 +170,25 @@ def test_compiling_is_announced_once_and_loading_never(install, monkeypatch, cap
 
 
 def test_numba_is_left_as_it_was_even_by_a_kernel_that_fails(install):
-    assert load_kernel(install, "np.zeros(3, np.int8).max() + min(np.int8(1), np.int8(2))")() == 1
+    assert load_kernel(install, "np.ones(3, np.int8).max() * min(np.int8(1), np.int8(2), np.int8(3))")() == 1
     with pytest.raises(numba.TypingError):
         load_kernel(install, "unknown")()
     assert gc.isenabled()
     # It shares numba's own functions with the kernel above.
-    assert numba.njit(lambda: np.zeros(3, np.int8).max() + min(np.int8(3), np.int8(2)))() == 2
+    assert numba.njit(lambda: np.ones(3, np.int8).max() * min(np.int8(3), np.int8(2), np.int8(4)))() == 2
+
+
+STOOD_IN_FOR = """[
+        float(min(np.int8(-1), np.uint8(200))), float(max(np.float32(0.1), 0)), min(np.nan, 1), min(1, np.nan),
+        max(np.nan, 1), max(1, np.nan), float(min(3, 2, 1)), np.zeros((2, 3)).sum(), float(np.empty((2, 3)).strides[0]),
+        float(np.zeros(3, np.int16).nbytes), float(np.empty(3, dtype=np.bool_).nbytes),
+    ]"""
+
+
+def test_stand_ins_give_what_python_gives(install):
+    np.testing.assert_array_equal(load_kernel(install, STOOD_IN_FOR)(), eval(STOOD_IN_FOR))
+    with pytest.raises(ValueError, match="negative dimensions"):
+        load_kernel(install, "np.zeros(-1)")()
 
 
 def test_a_later_numba_compiles_and_caches_without_the_shortcuts(tmp_path):

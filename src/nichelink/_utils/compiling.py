@@ -5,13 +5,19 @@ for its own `min` and `np.empty` too. Here a function that Python never calls st
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.runtime import rtsys
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes, InlineInlinables
+
+from nichelink._utils.stand_ins import UseStandIns
+
+_NEEDLESS_STEPS = (InlineClosureLikes, NopythonRewrites)
+"""They speed up closures, comprehensions and arithmetic on whole arrays, which no kernel's hot loop has."""
 
 _PYTHON_WRAPPER = "_ZN7cpython"
 """How the name of the function begins through which Python calls compiled code."""
@@ -32,13 +38,18 @@ class OnePassCompiler(Compiler):
         finally:
             codegen._library_class = usual
 
+    def define_pipelines(self) -> list[Any]:
+        (pipeline,) = super().define_pipelines()
+        pipeline.passes = [(step, words) for step, words in pipeline.passes if step not in _NEEDLESS_STEPS]
+        pipeline.add_pass_after(UseStandIns, InlineInlinables)
+        pipeline.finalize()
+        return [pipeline]
+
 
 class _Library(JITCodeLibrary):
     """The code of one function. Unless Python can call it, it only serves to be linked into its callers."""
 
-    @cached_property
-    def _is_inner(self) -> bool:
-        return not any(function.name.startswith(_PYTHON_WRAPPER) for function in self._final_module.functions)
+    _is_inner = True
 
     @property
     def codegen(self) -> Any:
@@ -47,6 +58,8 @@ class _Library(JITCodeLibrary):
         return self._codegen
 
     def add_ir_module(self, ir_module: Any) -> None:
+        if any(function.name.startswith(_PYTHON_WRAPPER) for function in ir_module.functions):
+            self._is_inner = False
         if ir_module.name != "cfunc_wrapper":  # It would only let C call one of numba's own functions.
             super().add_ir_module(ir_module)
 

@@ -31,6 +31,8 @@ TAKES_SHORTCUTS = not PLAIN and numba.version_info.short <= (0, 68)
 if TAKES_SHORTCUTS:
     from nichelink._utils.compiling import OnePassCompiler, load_without_compiler
 
+_COMPILER = {"pipeline_class": OnePassCompiler} if TAKES_SHORTCUTS else {}
+
 _CACHE_FAULTS = (OSError, EOFError, UnpicklingError)
 """What a full disk, a file of another user or a file that was cut short raises."""
 
@@ -88,7 +90,7 @@ class Kernel:
     @cached_property
     def for_python(self) -> Any:
         """The form that is cached. It holds the code of all that it calls."""
-        options = self.targetoptions | ({"pipeline_class": OnePassCompiler} if TAKES_SHORTCUTS else {})
+        options = self.targetoptions | _COMPILER
         compiled = numba.njit(self.py_func, **options)
         if not _PLAIN_BY_CHOICE:  # The cache can't tell the two forms apart.
             with suppress(RuntimeError, OSError):  # numba has found no folder that it can write.
@@ -101,7 +103,7 @@ class Kernel:
 
     @cached_property
     def _for_kernels(self) -> Any:
-        return numba.njit(self.py_func, no_cpython_wrapper=True, **self.targetoptions)
+        return numba.njit(self.py_func, no_cpython_wrapper=True, **self.targetoptions, **_COMPILER)
 
     @property
     def _numba_type_(self) -> Any:
@@ -170,6 +172,9 @@ class _WhileCompiling(numba.core.event.Listener):
 
     def on_end(self, event: Any) -> None:
         if _is_kernel(event) and self._was_collecting:
+            # This makes all objects old. Else the collector would at once go through all that numba has made.
+            gc.freeze()
+            gc.unfreeze()
             gc.enable()
 
 
