@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 import nichelink as nl
 from nichelink._data.cohort import Cohort
 from nichelink._data.outlines import disc_shares, outlines_of
-from nichelink._spatial.outlines import find_outline
+from nichelink._spatial.discs import write_shares
+from nichelink._spatial.index import build_index
+from nichelink._spatial.outlines import find_outline, find_outlines
 
 
 def disc(x, y, radius):
@@ -169,6 +171,33 @@ def test_shares_of_discs_equal_shapely():
     expected = outlines.inside[:, None] * shapely.area(discs & window) / shapely.area(discs)
     found = disc_shares(cohort, outlines, radii)
     np.testing.assert_allclose(found, expected, atol=3e-4)
+
+
+@given(seed=st.integers(0, 10_000), origin=st.sampled_from([0, 1e5]), rounding=st.sampled_from([0.01, 10]))
+def test_shares_of_discs_along_a_ragged_strip_equal_shapely(seed, origin, rounding):
+    # Long strips of the index, sides wholly within discs, and on a grid also cells on sides and corners on circles.
+    rng, radii = np.random.default_rng(seed), np.array([10.0, 50, 300])
+    holes = shapely.buffer(shapely.points(rng.uniform(0, (3000, 100), (30, 2))), rng.uniform(5, 45, 30), quad_segs=3)
+    window = shapely.set_precision(shapely.box(0, 0, 3000, 100) - shapely.union_all(holes), rounding)
+    xy = (rng.uniform(0, (3000, 100), (3000, 2)) / rounding).round() * rounding
+    xy = xy[shapely.intersects_xy(window, xy)]
+    found = np.empty((len(xy), len(radii)), np.float32)
+    index = build_index(xy + origin, np.zeros(len(xy), np.int32), 1)
+    write_shares(np.array([shapely.transform(window, lambda points: points + origin)]), index, radii, found)
+    discs = shapely.buffer(shapely.points(xy[:20])[:, None], radii, quad_segs=64)
+    np.testing.assert_allclose(found[:20], shapely.area(discs & window) / shapely.area(discs), atol=3e-4)
+
+
+def test_images_that_are_outlined_together_get_their_own_outlines():
+    rng = np.random.default_rng(0)
+    fragments = scatter(disc(0, 0, 200) | disc(2000, 0, 150), 4000, rng)
+    with_strays = np.vstack([scatter(CORE, 2000, rng), [[700, 0], [9000, 9000]]])
+    images = [fragments, fragments[:5], 100.0 * np.argwhere(np.tri(8)), with_strays, scatter(FIELD, 500, rng)]
+    outlines, inside = find_outlines(np.vstack(images), np.cumsum([0, *map(len, images)]))
+    alone, inside_alone = zip(*map(find_outline, images), strict=True)
+    assert shapely.equals_exact(outlines, alone).all()
+    np.testing.assert_array_equal(inside, np.concatenate(inside_alone))
+    assert np.count_nonzero(~inside) == 2
 
 
 @given(seed=st.integers(0, 10_000), rounding=st.sampled_from([0.01, 5]))
