@@ -1,10 +1,34 @@
 """Join what the pieces of a cohort return."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from anndata import AnnData
+
+from nichelink._utils.types import Array
+
+
+@dataclass
+class RegionRows:
+    """The rows of a region table. An AnnData takes a while to build, so it waits until its features are known."""
+
+    obs: pd.DataFrame
+    uns: dict[str, Any]
+    obsm: dict[str, Array] = field(default_factory=dict)
+
+    @property
+    def n_obs(self) -> int:
+        """The number of regions."""
+        return len(self.obs)
+
+    def table(
+        self, X: Array | None = None, var: pd.DataFrame | None = None, layers: dict[str, Array] | None = None
+    ) -> AnnData:
+        """Return the table, with any features."""
+        return AnnData(X, obs=self.obs, var=var, obsm=self.obsm, layers=layers, uns=self.uns)
 
 
 def concat_rows(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:

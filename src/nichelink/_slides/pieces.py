@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ from nichelink._results.preparation import StatesRecord
 from nichelink._results.reading import read
 from nichelink._results.record import encode
 from nichelink._results.tissue import LabelParams
-from nichelink._slides.joining import concat_rows, merge_orders
+from nichelink._slides.joining import RegionRows, concat_rows, merge_orders
 from nichelink._slides.shapes import shapes_on_slides
 from nichelink._slides.sources import SlideList, Source, as_slide_list
 from nichelink._slides.stores import attach_annotation, open_slide
@@ -199,8 +199,8 @@ class Slides:
         """Join the pieces' values for each cell of a table in memory."""
         return pieces[0] if self._client is None else np.concatenate(pieces)[np.argsort(np.concatenate(self.rows))]
 
-    def region_table(self, described: Sequence[pd.DataFrame], by: str | None) -> tuple[AnnData, Array]:
-        """Join the pieces' regions into a table with no features. Return it, and the order that its rows came from."""
+    def region_rows(self, described: Sequence[pd.DataFrame], by: str | None) -> tuple[RegionRows, Array]:
+        """Join the pieces' regions. Return them, and the order that they came from."""
         described = [table for table in described if len(table)]
         if not described:
             raise ValueError(f"No cell is in a region: {by!r} is missing everywhere, or every tile has too few cells.")
@@ -211,13 +211,14 @@ class Slides:
             library_key=self.design.library_key if self.design.library_key in obs else None,
             batch_key=self.design.batch_key if self.design.batch_key in obs else None,
         )
-        table = AnnData(obs=obs.set_axis(obs.index.astype(str)), uns={STUDY_KEY: design.record()})
+        table = RegionRows(obs, {STUDY_KEY: design.record()})
         # Naming the joined regions as one table would gives the same names and order, however the cohort was cut.
-        codes, names = region_of_rows(Cohort(table), by)
+        stand_in = cast(AnnData, table)
+        codes, names = region_of_rows(Cohort(stand_in, design=design, table=stand_in), by)
         if len(names) < table.n_obs:
             raise ValueError(f"Some levels of {by!r} span several stores. Summarise by image, and average afterwards.")
         order = np.argsort(codes)
-        table.obs = obs.iloc[order].set_axis(names)
+        table.obs = (obs if (np.diff(order) > 0).all() else obs.iloc[order]).set_axis(names)
         if self._states is not None:
             table.uns[self.labeling.cluster_key] = encode(replace(self._states, design=None, wrote=[]))
         return table, order

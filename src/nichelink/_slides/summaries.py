@@ -24,6 +24,7 @@ from nichelink._data.regions import (
 )
 from nichelink._results.record import Record
 from nichelink._results.writing import write
+from nichelink._slides.joining import RegionRows
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source, as_slide_list
 from nichelink._spatial.edges import Correction
@@ -135,12 +136,12 @@ class Summary:
             values[i] = np.hstack([values[i], columns])
         return values
 
-    def run(self, slides: Slides) -> tuple[AnnData, list[Array]]:
-        """Return a table of the regions, and each of the statistic's arrays for all of them."""
+    def run(self, slides: Slides) -> tuple[RegionRows, list[Array]]:
+        """Return the regions, and each of the statistic's arrays for all of them."""
         self._require_room(1)
         whole = slides.cohort is not None and len(slides.rows) == 1
         pieces = slides.map(lambda cohort: self._of_piece(cohort, whole), self.description)
-        table, order = slides.region_table([piece.regions for piece in pieces], TILE if self.tile_size else self.by)
+        table, order = slides.region_rows([piece.regions for piece in pieces], TILE if self.tile_size else self.by)
         self._require_reach(max(piece.reach for piece in pieces))
         self._require_room(table.n_obs)
         if not np.isnan(centers := np.vstack([piece.centers for piece in pieces])).all():
@@ -179,15 +180,18 @@ def region_sums(
     return replace(sums, shapes=shapes, is_stray=regions.is_stray, grouped=grouped)
 
 
-def with_features(table: AnnData, X: Array, var: pd.DataFrame, layers: dict[str, Array] | None = None) -> AnnData:
-    """Give a table of regions its features."""
-    return AnnData(X, obs=table.obs, var=var, obsm=dict(table.obsm), layers=layers, uns=table.uns)
-
-
 def store_summary(
-    data: Source, table_key: str | None, key: str, record: Record, regions: AnnData, *, copy: bool, **entries: Any
+    data: Source,
+    table_key: str | None,
+    key: str,
+    record: Record,
+    regions: AnnData | RegionRows,
+    *,
+    copy: bool,
+    **entries: Any,
 ) -> Any:
     """Write to a table in memory. Stores are never changed, so for them the table of regions is returned."""
     if as_slide_list(data):
-        return write(regions, None, key, record, copy=True, **entries)
+        table = regions.table() if isinstance(regions, RegionRows) else regions
+        return write(table, None, key, record, copy=True, **entries)
     return write(data, table_key, key, record, copy=copy, **entries)

@@ -8,11 +8,9 @@ those of the exits, up to whole turns. Points are complex numbers here, whose an
 from typing import Any, NamedTuple
 
 import numpy as np
-import shapely
 from numpy import uint64
 
 from nichelink._spatial.lattice import span
-from nichelink._spatial.rasters import sides_of
 from nichelink._spatial.windows import Window
 from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
@@ -44,9 +42,9 @@ class Boundary(NamedTuple):
     listed: Array
 
 
-def boundary_of(shape: shapely.Geometry, reach: float, n_points: int) -> Boundary:
-    """Prepare to find the sides within reach of about `n_points` points."""
-    start, end = np.ascontiguousarray(sides_of(shape).view(np.complex128).T)
+def boundary_of(sides: Array, reach: float, n_points: int) -> Boundary:
+    """Prepare to find which of the rows of `sides_of` are within reach of about `n_points` points."""
+    start, end = np.ascontiguousarray(sides.view(np.complex128).T)
     return Boundary(*list_sides(start, end, float(reach), n_points))
 
 

@@ -14,7 +14,7 @@ from numpy import int64, uint64
 from nichelink._spatial.index import Entries, Index
 from nichelink._spatial.lanes import BLOCK
 from nichelink._spatial.masks import add_overlaps, add_to_lanes, lanes_within
-from nichelink._spatial.runs import RUN_START, RUN_STOP, nearby_strips, slide_runs
+from nichelink._spatial.runs import RUN_START, RUN_STOP, leap_runs, nearby_strips
 from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
@@ -102,7 +102,7 @@ def _search_strips(
         strip_stop = index.strip_offsets[strip + 1]
         for start in range(index.strip_offsets[strip], strip_stop, BLOCK):
             stop = min(start + BLOCK, strip_stop)
-            slide_runs(axes[0], runs, reach, axes[0][start], axes[0][stop - 1])
+            leap_runs(axes[0], runs, reach, axes[0][start], axes[0][stop - 1])
             # Lanes past the block's end get no label.
             centers.fill(0)
             for entry in range(uint64(offsets[start]), uint64(offsets[stop])):

@@ -206,6 +206,8 @@ class Parts:
         return self.pool(self._by_label(self.members, values))
 
     def _by_part(self, values: Array) -> Array:
+        if values.ndim == 1:
+            return np.bincount(self.part, values, self.n_parts)
         return group_sums(values, self.part, self.n_parts)
 
     def _by_label(self, members: sparse.csr_array, values: Array) -> Array:

@@ -7,7 +7,7 @@ import shapely
 
 from nichelink._spatial.circles import boundary_of, circle_shares, edge_gaps, last_knot
 from nichelink._spatial.index import Index
-from nichelink._spatial.rasters import boxes_of, clusters_of, covered_nodes
+from nichelink._spatial.rasters import boxes_of, clusters_of, covered_nodes, sides_of_each
 from nichelink._utils.types import Array
 
 _STEPS_ACROSS = 256
@@ -39,6 +39,7 @@ def tabulate(index: Index, shapes: Array | None, radius: float, correction: str)
     gap, step = np.zeros(offsets[-1]), np.ones(len(shapes))
     sizes = np.zeros(len(shapes) if correction == "translation" else len(gap), np.int64)
     shares = [np.empty(0, np.float32)]
+    sides, side_offsets = sides_of_each(shapes)
     for image in np.flatnonzero(shapely.is_geometry(shapes)):
         if correction == "translation":
             step[image], overlaps = _shifted_overlaps(shapes[image], radius)
@@ -46,7 +47,7 @@ def tabulate(index: Index, shapes: Array | None, radius: float, correction: str)
             shares.append(overlaps.ravel())
             continue
         first, stop = offsets[image], offsets[image + 1]
-        boundary = boundary_of(shapes[image], last_knot(radius), stop - first)
+        boundary = boundary_of(sides[side_offsets[image] : side_offsets[image + 1]], last_knot(radius), stop - first)
         # Ctrl-C waits for a kernel to end, so each takes few cells if they can meet many sides.
         cells_per_call = _SIDES_PER_CALL // (len(boundary.start) + _SIDES_PER_CELL) + 1
         for start in range(first, stop, cells_per_call):

@@ -1,6 +1,7 @@
 """How far apart the cells of each image lie, from a few of them."""
 
 import numpy as np
+from numpy import uint64
 
 from nichelink._utils.groups import Groups
 from nichelink._utils.kernels import kernel
@@ -23,38 +24,36 @@ def nearest_gaps(coordinates: Array, images: Groups, chosen: Array, probes: Arra
 
     `probes` holds chosen images × probes × axes of positions. Comparing a few with every cell costs less than an index.
     """
-    bits = _least_bits(coordinates, images.rows, images.offsets, chosen, probes)
+    bits, block = np.full(probes.shape[:2], _NO_BITS), np.zeros((3, _CELLS_PER_BLOCK))
+    _lower_bits(coordinates, images.rows, images.offsets, chosen, probes, block, bits)
     squared = (bits + np.uint32(1)).view(np.float32)
     return np.where(bits == _NO_BITS, np.nan, np.sqrt(squared, dtype=np.float64))
 
 
-@kernel()
-def _least_bits(coordinates: Array, rows: Array, offsets: Array, chosen: Array, probes: Array) -> Array:
-    """Return the bits of each probe's least squared distance above zero, less one.
+@kernel(allocates=False)
+def _lower_bits(
+    coordinates: Array, rows: Array, offsets: Array, chosen: Array, probes: Array, block: Array, least: Array
+) -> None:
+    """Lower `least` to the bits of each probe's least squared distance above zero, less one.
 
     Positive floats are in the order of their bits, and a minimum of integers is vectorised where one of floats is not.
     Subtracting one wraps zero round to the largest integer, so the probe itself and its doubles are passed over.
     """
-    least = np.full(probes.shape[:2], _NO_BITS, np.uint32)
-    block = np.zeros((3, _CELLS_PER_BLOCK))
-    squared = np.empty(_CELLS_PER_BLOCK, np.float32)
-    bits, ones = squared.view(np.uint32), np.ones(_CELLS_PER_BLOCK, np.uint32)
     is_3d = coordinates.shape[1] == 3
-    for i, image in enumerate(chosen):
-        for start in range(offsets[image], offsets[image + 1], _CELLS_PER_BLOCK):
-            some = rows[start : min(start + _CELLS_PER_BLOCK, offsets[image + 1])]
-            for cell in range(len(some)):
-                row = np.uint64(some[cell])
+    for i in range(len(chosen)):
+        stop = offsets[chosen[i] + 1]
+        for start in range(offsets[chosen[i]], stop, _CELLS_PER_BLOCK):
+            cells = range(uint64(min(_CELLS_PER_BLOCK, stop - start)))
+            for cell in cells:
+                row = uint64(rows[uint64(start) + cell])
                 block[0, cell], block[1, cell] = coordinates[row, 0], coordinates[row, 1]
                 block[2, cell] = coordinates[row, 2] if is_3d else 0.0
 
             for j in range(probes.shape[1]):
                 x, y, z = probes[i, j, 0], probes[i, j, 1], probes[i, j, 2] if is_3d else 0.0
-                for cell in range(len(some)):
-                    squared[cell] = (block[0, cell] - x) ** 2 + (block[1, cell] - y) ** 2 + (block[2, cell] - z) ** 2
-                np.subtract(bits, ones, bits)
                 best = least[i, j]
-                for cell in range(len(some)):
-                    best = min(best, bits[cell])
+                for cell in cells:
+                    dx, dy, dz = block[0, cell] - x, block[1, cell] - y, block[2, cell] - z
+                    bits = np.float32(dx * dx + dy * dy + dz * dz).view(np.uint32)
+                    best = min(best, np.uint32(bits - np.uint32(1)))
                 least[i, j] = best
-    return least

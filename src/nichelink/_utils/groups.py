@@ -74,7 +74,11 @@ def take_rows(values: Any, rows: Array | slice) -> Any:
     if not sparse.issparse(values):
         return values[rows] if isinstance(rows, slice) else values.take(rows, axis=0)
     if not isinstance(rows, slice):
-        return values[rows]
+        if values.nnz != values.shape[0] or np.diff(values.indptr).max(initial=1) > 1:
+            return values[rows]
+        # Each row has one entry, which SciPy would spend most of its time on finding out.
+        entries = values.data.take(rows), values.indices.take(rows), np.arange(len(rows) + 1, dtype=values.indptr.dtype)
+        return sparse.csr_array(entries, (len(rows), values.shape[1]))
     offsets = values.indptr[rows.start : rows.stop + 1]
     stored, shape = slice(offsets[0], offsets[-1]), (len(offsets) - 1, values.shape[1])
     return sparse.csr_array((values.data[stored], values.indices[stored], offsets - offsets[0]), shape)

@@ -126,7 +126,7 @@ def colocalization(
         obs_keys=None if slides.cohort is None else [],
         connectivity_key=connectivity_key,
     )
-    table, (observed, expected, variance, *more) = summary.run(slides)
+    rows, (observed, expected, variance, *more) = summary.run(slides)
     worth = more.pop() if slides.labeling.are_shares else None
     params = ColocalizationParams(
         **vars(slides.label_params()),
@@ -139,8 +139,8 @@ def colocalization(
     )
     record = ColocalizationRecord(
         params=params,
-        regions=list(table.obs_names),
-        compartments=None if compartment_key is None else list(table.obs[compartment_key].astype(str)),
+        regions=list(rows.obs.index),
+        compartments=None if compartment_key is None else list(rows.obs[compartment_key].astype(str)),
         labels=names,
         observed=observed,
         parents=sets.table(),
@@ -155,7 +155,7 @@ def colocalization(
         uns[f"{cluster_key}_nhood_enrichment"] = {"zscore": z, "count": observed.sum(axis=0).astype(np.int64)}
         # squidpy reads the labels from the column's categories.
         edits = Edits(obs={cluster_key: pd.Categorical(slides.cohort.adata.obs[cluster_key])})
-    return store_summary(data, table_key, key_added, record, table, copy=copy, uns=uns, edits=edits)
+    return store_summary(data, table_key, key_added, record, rows, copy=copy, uns=uns, edits=edits)
 
 
 def _labels_overlap(cohort: Cohort, labeling: Labeling) -> bool:

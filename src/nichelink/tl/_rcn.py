@@ -20,7 +20,6 @@ from nichelink._results.rcn import RcnFeatures, RcnParams, RcnRecord
 from nichelink._results.writing import Edits, write
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source
-from nichelink._slides.summaries import with_features
 from nichelink._stats import kmeans
 from nichelink._stats.niche_count import Surroundings
 from nichelink._stats.niche_fits import fit_by_count, fit_by_elbow
@@ -311,8 +310,8 @@ def rcn(
                 "Integrate it across patients first, with Harmony or scVI for example, or cluster the cells' labels."
             )
     if not in_memory:
-        table, order = slides.region_table([each.images for each in assigned], None)
-        table = with_features(table, (sizes / sizes.sum(axis=1, keepdims=True))[order], pd.DataFrame(index=names))
+        images, order = slides.region_rows([each.images for each in assigned], None)
+        table = images.table((sizes / sizes.sum(axis=1, keepdims=True))[order], pd.DataFrame(index=names))
         fits = Edits(obs={key_added + FIT_SUFFIX: pd.Categorical([fit_of(record)] * table.n_obs)})
         return write(table, None, key_added, record, copy=True, edits=fits)
     codes = np.empty(slides.n_cells, np.int16)

@@ -23,7 +23,7 @@ from nichelink._slides.infiltration import as_edges
 from nichelink._slides.parents import check_parents
 from nichelink._slides.pieces import Slides
 from nichelink._slides.sources import Source
-from nichelink._slides.summaries import Summary, with_features
+from nichelink._slides.summaries import Summary
 from nichelink._spatial.chance import Null
 from nichelink._spatial.edges import CORRECTIONS, Correction
 from nichelink._utils.checks import (
@@ -204,13 +204,13 @@ def region_features(
         more_columns=plan.more_columns if plan.beside_sums else None,
         keeps_sizes=True,
     )
-    table, (X, *layers) = summary.run(slides)
+    rows, (X, *layers) = summary.run(slides)
 
     applied_fit = fit_of(fitted.record) if fitted is not None and "rcn" in plan.radii else None
     if applied_fit is not None:
-        table.obs[rcn_key + FIT_SUFFIX] = pd.Categorical([applied_fit] * table.n_obs)
+        rows.obs[rcn_key + FIT_SUFFIX] = pd.Categorical([applied_fit] * rows.n_obs)
     if plan.parents is not None:
-        table.obs[PARENTS_COLUMN] = pd.Categorical([plan.parents.text()] * table.n_obs)
+        rows.obs[PARENTS_COLUMN] = pd.Categorical([plan.parents.text()] * rows.n_obs)
     params = RegionFeaturesParams(
         **vars(slides.label_params()),
         by=by,
@@ -233,10 +233,10 @@ def region_features(
         structures=None if plan.structures is None else list(plan.structures.subjects),
     )
     sets = None if plan.parents is None else plan.parents.table()
-    table.uns["region_features"] = encode(RegionFeaturesRecord(params=params, design=slides.design, parents=sets))
+    rows.uns["region_features"] = encode(RegionFeaturesRecord(params=params, design=slides.design, parents=sets))
     if slides.cohort is not None:
-        table.uns |= slides.cohort.colors_of(table.obs)
-    return with_features(table, X, var, dict(zip(plan.layers, layers, strict=True)))
+        rows.uns |= slides.cohort.colors_of(rows.obs)
+    return rows.table(X, var, dict(zip(plan.layers, layers, strict=True)))
 
 
 def _size_of_tiles(slides: Slides, by: str | None) -> float | None:

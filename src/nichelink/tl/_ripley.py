@@ -93,11 +93,11 @@ def ripley(
         edge_radii=radii.tolist(),
         obs_keys=None if slides.cohort is None else [],
     )
-    table, (k, k_null, n_cells) = summary.run(slides)
+    rows, (k, k_null, n_cells) = summary.run(slides)
     params = RipleyParams(
         **vars(slides.label_params()), radii=radii, by=by, window=window_name(window), correction=correction
     )
     record = RipleyRecord(
-        params=params, regions=list(table.obs_names), labels=names, K=k, K_null=k_null, n_cells=n_cells
+        params=params, regions=list(rows.obs.index), labels=names, K=k, K_null=k_null, n_cells=n_cells
     )
-    return store_summary(data, table_key, key_added, record, table, copy=copy)
+    return store_summary(data, table_key, key_added, record, rows, copy=copy)

@@ -132,7 +132,8 @@ def _table_of_images(slides: Slides) -> AnnData:
         return describe_regions(piece, piece.images, []), middles
 
     described, middles = zip(*slides.map(describe, "Checking slides"), strict=True)
-    table, order = slides.region_table(described, None)
+    images, order = slides.region_rows(described, None)
+    table = images.table()
     unit = slides.design.microns_per_unit
     table.obsm["spatial"] = np.vstack(middles)[order] / unit
     # Coordinates in µm may have come from a reader, and then say nothing of the pixels.
