@@ -41,7 +41,7 @@ def results():
     nl.pp.annotate(cells, dict.fromkeys(cells.obs["image"], shapely.Point(40, 40).buffer(60)))
     found["annotate"] = numbers(cells.obsm["annotation_distance"])
     found["infiltration"] = nl.tl.region_features(
-        cells, "phenotype", families="infiltration", distance_to="annotation"
+        cells, "phenotype", families="infiltration", distance_to="compartments"
     ).X
 
     cells.obsm["shares"] = np.random.default_rng(0).dirichlet(np.ones(3), cells.n_obs)

@@ -52,15 +52,15 @@ def test_each_image_meets_only_its_own_shapes(seed):
 def test_the_nearest_cell_to_any_point_equals_brute_force(seed, n_cells, decimals, share):
     rng = np.random.default_rng(seed)
     xy, points = (5 * rng.standard_t(2, (n, 2)).round(decimals) for n in (n_cells, 200))
-    points, limits = points[points[:, 0].argsort()], rng.uniform(0, 9, 200)
+    points = points[points[:, 0].argsort()]
     cells, distances = Targets.of(xy), cdist(points, xy)
     gap, nearest = cells.nearest(points)
     np.testing.assert_allclose(gap, distances.min(axis=1))
     np.testing.assert_allclose(gap, distances[np.arange(200), cells.row[nearest]])
 
     is_kept = rng.random(n_cells) < share
-    expected = np.minimum(distances[:, is_kept].min(axis=1, initial=np.inf), limits)
-    np.testing.assert_allclose(cells.only(is_kept[cells.row]).nearest(points, limits)[0], expected)
+    expected = distances[:, is_kept].min(axis=1, initial=np.inf)
+    np.testing.assert_allclose(cells.only(is_kept[cells.row]).nearest(points)[0], expected)
 
 
 def test_a_shared_edge_is_no_edge_even_after_rounding():

@@ -14,10 +14,11 @@ from nichelink._data.labeling import Labeling
 from nichelink._data.outlines import Outlines, Window, outlines_of
 from nichelink._slides.landmarks import Landmark, choose_landmark
 from nichelink._slides.pieces import Slides
-from nichelink._spatial.bands import Tissues, agrees, band_areas, band_of, effort_of
+from nichelink._spatial.bands import agrees, band_areas, band_of, effort_of
 from nichelink._spatial.families import UM2_PER_CELL, UM2_PER_MM2
 from nichelink._spatial.index import in_batches
 from nichelink._spatial.polygons import Boundaries
+from nichelink._spatial.probes import Tissues
 from nichelink._spatial.windows import bounding_boxes
 from nichelink._utils.groups import Groups, group_rows, indicator, ratio
 from nichelink._utils.types import Array

@@ -6,76 +6,29 @@ own distance, each probe's distance is worked out from those of the cells around
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-import shapely
 from scipy.spatial import KDTree
 
-from nichelink._spatial.polygons import Polygons, one_run
-from nichelink._spatial.rasters import fills_box
+from nichelink._spatial.probes import Cells, Stretch, Tissues, place_probes
 from nichelink._spatial.targets import Targets
-from nichelink._utils.parallel import chunks, run
+from nichelink._utils.parallel import run
 from nichelink._utils.types import Array
 
 _PROBES_PER_CELL = 3
 _FEWEST_PROBES = 20_000
-_PROBES_AT_ONCE = 50_000
 _CELLS_AROUND = 10
 _STEEPNESS = 4
 _CELLS_TO_JUDGE = 200
 _ROUNDING = 1.0
 """In µm. A user's distances may be whole numbers."""
-_GOLDEN_RATIO = (1 + np.sqrt(5)) / 2
 _RIDGE = 1e-6
 """In µm². It lets a plane be fitted to cells that lie on one line."""
 
 
 Measure: TypeAlias = Callable[[Array], Array]
 """Gives the signed distances of points."""
-_Refine: TypeAlias = Callable[[Array, Array, Array], Array]
-"""The same for probes, given also the distance that each one's nearest cell has, and the gap to that cell."""
-
-
-class _Lattice(NamedTuple):
-    """A run of the probes over the box of one piece of tissue. They ascend in x."""
-
-    piece: int
-    length: float
-    """The number of probes in the whole box."""
-    steps: slice
-
-
-class Tissues:
-    """The tissue of each image, to be covered with probes."""
-
-    def __init__(self, shapes: Array) -> None:
-        self.areas = shapely.area(shapes)
-        pieces, image = shapely.get_parts(shapes, return_index=True)
-        self._first_piece = np.searchsorted(image, np.arange(len(shapes) + 1))
-        self._boxes, self._is_box = shapely.bounds(pieces), fills_box(pieces)
-        self._polygons = Polygons(pieces)
-
-    def lattices(self, image: int, area_per_probe: float) -> list[_Lattice]:
-        """Cut the probing of an image into tasks."""
-        tasks = []
-        for piece in range(self._first_piece[image], self._first_piece[image + 1]):
-            left, low, right, high = self._boxes[piece]
-            length = (right - left) * (high - low) / area_per_probe
-            tasks += [_Lattice(piece, length, some) for some in chunks(round(length), _PROBES_AT_ONCE)]
-        return tasks
-
-    def probes(self, lattice: _Lattice) -> Array:
-        """Return points of a golden lattice, whose rows, unlike a grid's, never run along a straight margin."""
-        left, low, right, high = self._boxes[lattice.piece]
-        step = np.arange(lattice.steps.start + 0.5, lattice.steps.stop)
-        turns = step * _GOLDEN_RATIO
-        points = np.empty((len(step), 2))
-        points[:, 0] = left + (right - left) * step / lattice.length
-        points[:, 1] = low + (high - low) * (turns - np.floor(turns))
-        if self._is_box[lattice.piece]:
-            return points
-        return points.compress(self._polygons.contains(*one_run(points, lattice.piece)), axis=0)
 
 
 def band_of(distance: Array, edges: Array) -> Array:
@@ -98,34 +51,39 @@ def band_areas(
     cells were measured, if that is known.
     """
     n_regions, n_bands = region.max() + 1, len(edges) - 1
-    cells = Targets.of(xy)
-    refine = _way_to_refine(xy, distance, cells) if exact is None else lambda probes, *_: exact(probes)
-    distance, region = distance[cells.row], region[cells.row]
-    # Each region has a first slot for what lies in no band.
-    first_slot = region * (n_bands + 1) + 1
-    slot_of_cell, leeway = first_slot + band_of(distance, edges), _to_nearest_edge(distance, edges)
+    cells = _prepare(xy, distance, region, edges)
+    measure = exact
+    if measure is None and not _jumps_at_zero(xy, distance, cells):
+        measure = partial(_interpolate, KDTree(xy, balanced_tree=False), distance, len(cells.inner.row) > 0)
 
-    def count(lattice: _Lattice) -> tuple[int, Array]:
-        probes = tissues.probes(lattice)
-        gap, nearest = cells.nearest(probes)
-        slot = slot_of_cell.take(nearest)
-        # A distance changes by no more than the way moved, so the band is in doubt only near one of its edges.
-        in_doubt = np.flatnonzero(leeway.take(nearest) < gap)
-        cell = nearest[in_doubt]
-        at_probe = refine(probes.take(in_doubt, axis=0), distance[cell], gap[in_doubt])
-        slot[in_doubt] = first_slot[cell] + band_of(at_probe, edges)
+    def count(stretch: Stretch) -> tuple[int, Array]:
+        probes = tissues.probes(stretch)
+        slot, in_doubt = place_probes(cells, probes, edges, at_margin=measure is None)
+        if measure is not None:
+            slot[in_doubt] += band_of(measure(probes.compress(in_doubt, axis=0)), edges)
         lowest = slot.min(initial=len(n_probes))
         return lowest, np.bincount(slot - lowest)
 
     area_per_probe = tissues.areas[image] / max(_FEWEST_PROBES, _PROBES_PER_CELL * len(xy))
     n_probes = np.zeros(n_regions * (n_bands + 1), np.int64)
-    for lowest, counts in run(count, tissues.lattices(image, area_per_probe), "Measuring bands"):
+    for lowest, counts in run(count, tissues.stretches(image, area_per_probe), "Measuring bands"):
         n_probes[lowest : lowest + len(counts)] += counts
     return area_per_probe * n_probes.reshape(n_regions, -1)[:, 1:]
 
 
-def _to_nearest_edge(distance: Array, edges: Array) -> Array:
-    return np.abs(distance - edges[np.searchsorted((edges[1:] + edges[:-1]) / 2, distance)])
+def _prepare(xy: Array, distance: Array, region: Array, edges: Array) -> Cells:
+    cells = Targets.of(xy)
+    distance, first_slot = distance[cells.row], region[cells.row] * len(edges) + 1
+    nearest_edge = edges[np.searchsorted((edges[1:] + edges[:-1]) / 2, distance)]
+    return Cells(
+        all=cells,
+        inner=cells.only(distance < 0),
+        outer=cells.only(distance >= 0),
+        distance=distance,
+        first_slot=first_slot,
+        slot=first_slot + band_of(distance, edges),
+        leeway=np.abs(distance - nearest_edge),
+    )
 
 
 def agrees(measure: Measure, xy: Array, distance: Array) -> bool:
@@ -134,34 +92,20 @@ def agrees(measure: Measure, xy: Array, distance: Array) -> bool:
     return bool((np.abs(measure(xy[some]) - distance[some]) <= _ROUNDING).all())
 
 
-def _way_to_refine(xy: Array, distance: Array, cells: Targets) -> _Refine:
-    """Return what gives a probe the distance that a cell in its place would have."""
-    ordered = distance[cells.row]
-    inner, outer = cells.only(ordered < 0), cells.only(ordered >= 0)
-    # The distance to the nearest cell across a margin jumps there, while that to a polygon passes through zero.
-    closest = np.sort(np.argpartition(np.abs(distance), min(_CELLS_TO_JUDGE, len(xy) - 1))[:_CELLS_TO_JUDGE])
+def _jumps_at_zero(xy: Array, distance: Array, cells: Cells) -> bool:
+    """Tell the distance to the nearest cell across a margin from that to a polygon, which passes through zero."""
+    closest = np.argpartition(np.abs(distance), min(_CELLS_TO_JUDGE, len(xy) - 1))[:_CELLS_TO_JUDGE]
     closest = closest[np.argsort(xy[closest, 0])]
-    for own, other in ((closest[distance[closest] < 0], outer), (closest[distance[closest] > 0], inner)):
+    inner, outer = closest[distance[closest] < 0], closest[distance[closest] > 0]
+    for own, other in ((inner, cells.outer), (outer, cells.inner)):
         if len(other.row):
             gap, across = other.nearest(xy[own])
             if (np.abs(distance[other.row[across]] - distance[own]) > gap + _ROUNDING).any():
-                return partial(_across_margin, inner, outer)
-    tree, is_signed = KDTree(xy, balanced_tree=False), len(inner.row) > 0
-    return lambda probes, *_: _interpolate(tree, distance, probes, is_signed)
+                return True
+    return False
 
 
-def _across_margin(inner: Targets, outer: Targets, probes: Array, of_cell: Array, gap: Array) -> Array:
-    """Put each probe on its nearest cell's side, and measure to the nearest cell of the other."""
-    found = np.empty(len(probes))
-    # A hole is no margin, so a cell beyond one may be nearer than the distances around the probe allow.
-    least, most = np.abs(of_cell) - gap, np.abs(of_cell) + gap
-    for sign, is_own, other in ((-1, of_cell < 0, outer), (1, of_cell >= 0, inner)):
-        own = np.flatnonzero(is_own)
-        found[own] = sign * np.maximum(other.nearest(probes.take(own, axis=0), most[own])[0], least[own])
-    return found
-
-
-def _interpolate(tree: KDTree, distance: Array, probes: Array, is_signed: bool) -> Array:
+def _interpolate(tree: KDTree, distance: Array, is_signed: bool, probes: Array) -> Array:
     """Fit a plane to the cells around each probe, and keep its value within what each of those cells allows."""
     gaps, cells = tree.query(probes, k=np.arange(1, min(_CELLS_AROUND, tree.n) + 1))
     is_known = np.isfinite(distance[cells])

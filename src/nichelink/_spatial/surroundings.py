@@ -7,7 +7,7 @@ from nichelink._spatial.counts import count_neighbors
 from nichelink._spatial.shares import are_shares
 from nichelink._spatial.weighted import sum_neighbors
 from nichelink._utils.groups import Groups, group_rows
-from nichelink._utils.parallel import chunks, run
+from nichelink._utils.parallel import chunks
 from nichelink._utils.types import Array
 
 _SQUARES_ACROSS = 512
@@ -27,12 +27,9 @@ def count_around(
     centers_of = group_rows(image[centers], n_images)
     n_centers = np.diff(centers_of.offsets)
     is_near = (n_centers > 0)[image]
-
-    def narrow(code: int) -> None:
-        _mark_near(coordinates, images.of(code), centers[centers_of.of(code)], _SLACK * radii.max(), is_near)
-
     is_sparse = (n_centers > 0) & (np.diff(images.offsets) >= _FEWEST_CELLS_PER_CENTER * n_centers)
-    run(narrow, np.flatnonzero(is_sparse).tolist(), "Drawing cells")
+    for code in np.flatnonzero(is_sparse).tolist():
+        _mark_near(coordinates, images.of(code), centers[centers_of.of(code)], _SLACK * radii.max(), is_near)
     near = np.flatnonzero(is_near)
     points, groups = coordinates.take(near, axis=0), group_rows(image[near], n_images)
     if are_shares(members):

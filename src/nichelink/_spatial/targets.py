@@ -35,48 +35,53 @@ class Targets(NamedTuple):
         kept = np.flatnonzero(is_kept)
         return Targets(self.x[kept], self.y[kept], self.row[kept], np.searchsorted(kept, self.offsets), self.bounds)
 
-    def nearest(self, points: Array, limits: Array | None = None) -> tuple[Array, Array]:
-        """Return each point's distance to its nearest cell, and that cell's place here. The points must ascend in x.
-
-        A point with no cell within its limit gets that limit, and -1.
-        """
-        squared = np.full(len(points), np.inf) if limits is None else limits**2
-        nearest = np.empty(len(points), np.int64)
-        if len(points):
-            _sweep(self, points, np.empty(len(self.bounds), np.int64), squared, nearest)
-        return np.sqrt(squared, out=squared), nearest
+    def nearest(self, points: Array) -> tuple[Array, Array]:
+        """Return each point's distance to its nearest cell, and that cell's place here. The points must ascend in x."""
+        gaps, nearest = np.empty(len(points)), np.empty(len(points), np.int64)
+        _sweep(self, points, np.empty(len(self.bounds), np.int64), gaps, nearest)
+        return gaps, nearest
 
 
-@kernel(allocates=False, fastmath={"nnan", "nsz"})
-def _sweep(targets: Targets, points: Array, cursors: Array, squared: Array, nearest: Array) -> None:
-    """Search from each point's own strip up and then down, until no strip can hold a closer cell.
-
-    A strip's cursor is its first cell that is not left of the point, so it only ever moves on.
-    """
-    bounds, n_strips = targets.bounds, len(cursors)
-    for strip in range(n_strips):
-        first = targets.offsets[strip]
-        cursors[strip] = first + _n_below(targets.x[first : targets.offsets[strip + 1]], points[0, 0])
+@kernel(allocates=False)
+def _sweep(targets: Targets, points: Array, cursors: Array, gaps: Array, nearest: Array) -> None:
+    if len(points):
+        start_sweep(targets, cursors, points[0, 0])
     for point in range(len(points)):
-        x, y = points[point, 0], points[point, 1]
-        best, found = squared[point], -1
-        own = _n_below(bounds[:, Y_HIGH], y)
-        for strip in range(own, n_strips):
-            gap = max(bounds[uint64(strip), Y_LOW] - y, 0.0)
-            if gap * gap >= best:
-                break
-            best, found = _search_strip(targets, uint64(strip), cursors, x, y, gap * gap, best, found)
-        for strip in range(own - 1, -1, -1):
-            gap = y - bounds[uint64(strip), Y_HIGH]
-            if gap * gap >= best:
-                break
-            best, found = _search_strip(targets, uint64(strip), cursors, x, y, gap * gap, best, found)
-        squared[point], nearest[point] = best, found
+        gaps[point], nearest[point] = nearest_to(targets, cursors, points[point, 0], points[point, 1], np.inf)
+
+
+@kernel(allocates=False)
+def start_sweep(targets: Targets, cursors: Array, x: float) -> None:
+    """Prepare for points from x on. A strip's cursor is its first cell that is not left of the present point."""
+    for strip in range(len(cursors)):
+        first = targets.offsets[strip]
+        cursors[strip] = first + n_below(targets.x[first : targets.offsets[strip + 1]], x)
+
+
+@kernel(allocates=False, forceinline=True, fastmath={"nnan", "nsz"})
+def nearest_to(targets: Targets, cursors: Array, x: float, y: float, limit: float) -> tuple[float, int]:
+    """Return the distance to the nearest cell and its place, or else the limit and -1.
+
+    It searches from the point's own strip up and then down, until no strip can hold a closer cell.
+    """
+    bounds, best, found = targets.bounds, limit * limit, -1
+    own = n_below(bounds[:, Y_HIGH], y)
+    for strip in range(own, len(cursors)):
+        gap = max(bounds[uint64(strip), Y_LOW] - y, 0.0)
+        if gap * gap >= best:
+            break
+        best, found = _search_strip(targets, uint64(strip), cursors, x, y, gap * gap, best, found)
+    for strip in range(own - 1, -1, -1):
+        gap = y - bounds[uint64(strip), Y_HIGH]
+        if gap * gap >= best:
+            break
+        best, found = _search_strip(targets, uint64(strip), cursors, x, y, gap * gap, best, found)
+    return np.sqrt(best), found
 
 
 @kernel(allocates=False, forceinline=True)
-def _n_below(ascending: Array, value: float) -> int:
-    """Bisect by arithmetic, since a branch would be mispredicted."""
+def n_below(ascending: Array, value: float) -> int:
+    """Count the smaller values. It bisects by arithmetic, since a branch would be mispredicted."""
     first, n_left = 0, len(ascending)
     while n_left > 1:
         half = n_left >> 1
