@@ -16,6 +16,9 @@ import pyarrow.csv
 from nichelink._tables.files import open_bytes
 from nichelink._utils.missing import MISSING
 
+_PARTS_PER_BLOCK = 4
+"""Arrow parses a block in parts that fit the processor's cache."""
+
 
 @dataclass
 class TextFile:
@@ -74,7 +77,7 @@ class TextFile:
         reading = pyarrow.csv.ReadOptions(
             column_names=list(map(str, range(self.n_columns))),
             skip_rows=n_skipped,
-            block_size=len(block) + 1,
+            block_size=self.block_bytes // _PARTS_PER_BLOCK,
             use_threads=False,
         )
         parsing = pyarrow.csv.ParseOptions(

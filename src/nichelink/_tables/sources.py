@@ -31,8 +31,8 @@ _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 _SAMPLE_ROWS = 300
 _HEAD_BYTES = 2**22
 _LEAST_BYTES_PER_ROW = 16
-_BATCH_BYTES_PER_COLUMN = 2**15
-_LEAST_BATCH_BYTES, _MOST_BATCH_BYTES = 2**21, 2**24
+_BATCH_BYTES_PER_COLUMN = 2**16
+_LEAST_BATCH_BYTES, _MOST_BATCH_BYTES = 2**22, 2**24
 
 Batch = Callable[[], list[pa.Array]]
 """Returns the columns of a run of rows. Any thread may call it."""
@@ -188,7 +188,7 @@ def _from_text(path: Path, head: bytes, wanted: set[str]) -> Source:
     header = _fit_header(header, rows[:-1] if is_cut else rows, may_have_row_names=may_have_row_names)
     sample, has_rows = [row for row in rows if len(row) == len(header)], bool(rows)
     decimal = decimal_mark(sample)
-    # Small batches stay in the cache. Where a column's values must show what its commas mean, it takes many.
+    # Small batches share the work evenly. Where a column's values must show what its commas mean, it takes many.
     size = max(_LEAST_BATCH_BYTES, _BATCH_BYTES_PER_COLUMN * len(header))
     size = min(size, _MOST_BATCH_BYTES) if decimal == "." else _MOST_BATCH_BYTES
 
