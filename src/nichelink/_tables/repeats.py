@@ -24,8 +24,8 @@ _NO_CLASS = ("other", "others", "negative")
 _IMAGE_SUFFIX = re.compile(r"(\.ome)?\.tiff?$|--.*|_(cell|nuclei|cyto)(ring)?(mask)?$", re.IGNORECASE)
 
 
-def merge_repeats(cells: Cells, *, same: Sequence[str], across: Sequence[str]) -> None:
-    """Make one cell of the rows that share a position and the ``obs`` columns `same`.
+def merge_repeats(cells: Cells, *, same: Sequence[str] = (), across: Sequence[str]) -> None:
+    """Make one cell of the rows that share an image, a position and the ``obs`` columns `same`.
 
     Rows that also agree in the columns `across`, if there are any, come from one analysis and stay distinct cells.
     """
@@ -113,14 +113,14 @@ def _patch(points: Array, middle: Array, size: int) -> Array:
 def _repeated_rows(cells: Cells, same: Sequence[str], across: Sequence[str]) -> tuple[Array, Array]:
     """Return the rows that repeat a cell, and the first row of each one's cell."""
     x, y = cells.position[:, :2].round(_POSITION_DECIMALS).T
-    # One number per position finds the few rows that are worth a closer look. Sorting beats a hash table of millions.
-    place = x + np.pi * y
+    # One number per image and position finds the few rows that are worth a closer look. Sorting it beats hashing.
+    place = x + np.pi * y + np.e * cells.obs["image"].codes
     ordered = np.sort(place)
     shared = ordered[1:][ordered[1:] == ordered[:-1]]
     rows = np.flatnonzero(pd.Index(place, copy=False).isin(shared))
     if not len(rows):
         return rows, rows
-    same, across = ([name for name in names if name in cells.obs] for names in (same, across))
+    same, across = ([name for name in names if name in cells.obs] for names in (["image", *same], across))
     table = pd.DataFrame({name: pd.factorize(cells.obs[name][rows])[0] for name in [*same, *across]})
     table = table.assign(x=x[rows], y=y[rows], row=rows)
     key = [*same, "x", "y"]

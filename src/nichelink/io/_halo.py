@@ -57,7 +57,7 @@ def read_halo(path: Paths, *, microns_per_pixel: float | None = None, intensity:
     cells = concatenate(read_files(path, _BOX, _describe, microns_per_pixel, _name_dyes), images_span_files=True)
     _move_phenotypes(cells)
     if any(len(cells.obs[name].categories) > 1 for name in _ANALYSIS if name in cells.obs):
-        merge_repeats(cells, same=["image"], across=_ANALYSIS)
+        merge_repeats(cells, across=_ANALYSIS)
         refuse_merged_twice(cells, "image")
     image = cells.obs["image"]
     cells.obs["image"] = relabel(image, shortest_names([re.split(r"[\\/]+", name) for name in image.categories]))

@@ -53,7 +53,7 @@ def read_inform(path: Paths, *, microns_per_pixel: float | None = None, intensit
     [[5.0, 10.0]]
     """
     cells = concatenate(read_files(path, _POSITION, _describe, microns_per_pixel, _name_images), images_span_files=True)
-    merge_repeats(cells, same=["image", "cell_id"], across=[] if "cell_id" in cells.obs else ["file"])
+    merge_repeats(cells, same=["cell_id"], across=[] if "cell_id" in cells.obs else ["file"])
     refuse_merged_twice(cells, "field" if "field" in cells.obs else "image")
     _move_calls(cells)
     return to_anndata(cells, intensity)
