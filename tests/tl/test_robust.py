@@ -11,7 +11,7 @@ from scipy import stats
 from statsmodels.api import WLS
 
 import nichelink as nl
-from nichelink._stats.robust import Adjuster, regress
+from nichelink._stats.robust import Adjuster, Regressor, regress
 
 METHODS = ["robust", "mixed", "wilcoxon", "permutation"]
 
@@ -36,6 +36,19 @@ def test_the_regression_gives_one_of_the_two_errors_of_statsmodels(seed):
     assert fit.effect[0] == pytest.approx(expected.params[0])
     assert fit.se[0] in (pytest.approx(expected.bse[0]), pytest.approx(expected.HC2_se[0]))
     assert fit.pvalue[0] >= expected.pvalues[0] - 1e-12
+
+
+def test_patients_whose_covariates_tell_their_group_do_not_follow_the_rounding():
+    rng = np.random.default_rng(0)
+    in_second_centre = np.arange(24) < 6
+    x = 1.0 * (in_second_centre | (np.arange(24) % 2 == 0))
+    Y, weights = rng.standard_t(3, (40, 24)), rng.uniform(0.2, 1, (40, 24))
+
+    def pvalues_in(order):
+        others = Adjuster(weights[:, order], [np.ones(24), 1.0 * in_second_centre[order]])
+        return Regressor(x[order], others).resistant_pvalue(Y[:, order])
+
+    np.testing.assert_allclose(pvalues_in(rng.permutation(24)), pvalues_in(np.arange(24)), rtol=1e-9)
 
 
 def test_small_plain_designs_are_welchs_and_the_paired_t_test():

@@ -37,6 +37,15 @@ def test_curves_match_statsmodels(rows):
     )
 
 
+def test_a_feature_that_no_patient_has_keeps_its_row_and_is_not_counted(rows):
+    nl.tl.survival(rows, "time", "event")
+    with_gap = row_table(np.column_stack([rows.X, np.full(80, np.nan)]), **rows.obs[["patient", "time", "event"]])
+    nl.tl.survival(with_gap, "time", "event")
+    found = nl.get.tests(with_gap, "survival")
+    assert found.iloc[-1][["n_patients", "reason"]].tolist() == [0, "too few patients"]
+    np.testing.assert_allclose(found["padj"], [*nl.get.tests(rows, "survival")["padj"], np.nan])
+
+
 def test_a_fit_that_diverges_is_flagged():
     time = np.arange(1.0, 13)
     X = np.column_stack([-time, time > 8, np.ones(12), np.sin(time)])

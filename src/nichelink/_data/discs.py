@@ -63,17 +63,15 @@ class WholeDiscs:
         self.shape = counts.shape
         self._counts = counts
         self._shares = shares
-        self._columns = np.flatnonzero(share_of_column >= 0)
-        self._share_of_column = share_of_column[self._columns]
+        self._columns_of_share = [np.flatnonzero(share_of_column == number) for number in range(shares.shape[1])]
         self._for_logs = for_logs
 
     def __getitem__(self, rows: slice) -> Array:
         block = dense(self._counts[rows]).astype(np.float64)
-        shares = self._shares[rows]
-        # Most discs of a large image are whole.
-        cut = np.flatnonzero((shares < 1).any(axis=1))
-        places = np.ix_(cut, self._columns)
-        block[places] = whole_disc_counts(block[places], shares[cut][:, self._share_of_column], for_logs=self._for_logs)
+        for share, columns in zip(self._shares[rows].T, self._columns_of_share, strict=True):
+            cut = np.flatnonzero(share < 1)  # Most small discs are whole.
+            places = np.ix_(cut, columns)
+            block[places] = whole_disc_counts(block[places], share[cut, None], for_logs=self._for_logs)
         return block
 
 

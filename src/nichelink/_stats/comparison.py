@@ -13,13 +13,13 @@ from nichelink._stats.measurements import Measurements, PerPatient
 from nichelink._stats.mixed_designs import fit_outcome, fit_product
 from nichelink._stats.nonparametric import adjusted_rank_pvalues, permutation_pvalues, rank_pvalues
 from nichelink._stats.outcomes import Outcome
-from nichelink._stats.robust import Adjuster, Fit, precision_weights, regress, resistant_pvalue
+from nichelink._stats.robust import Adjuster, Fit, Regressor, precision_weights, regress
 from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
 
 Method = Literal["robust", "mixed", "wilcoxon", "permutation"]
 
-_VALUES_PER_CHUNK = 40_000
+_VALUES_PER_CHUNK = 100_000
 """The default test passes over its arrays many times, so they should fit the processor's cache."""
 _FEWEST_FEATURES_PER_CHUNK = 4
 
@@ -183,7 +183,7 @@ class Comparison:
         untested = (table["reason"] == "") & table["pvalue"].isna()
         skipped = self.method == "permutation" and not self.n_permutations
         table.loc[untested, "reason"] = "no permutations" if skipped else "too few patients"
-        table.loc[untested, ["se", "df", "low", "high"]] = np.nan
+        table.loc[untested, ["se", "df"]] = np.nan
 
     def _table(self, contrast: Contrast, outcome: Outcome, estimates: _Estimates) -> pd.DataFrame:
         """Tabulate the estimates, with the reason for each feature that gets no test."""
@@ -214,15 +214,21 @@ class Comparison:
 
         effect = np.where(reason == "constant", 0, effect)
         se, df, pvalue = np.where(reason == "", [se, df, pvalue], np.nan)
-        margin = special.stdtrit(df, 0.975) * se
-        interval = {"low": effect - margin, "high": effect + margin}
-        table = pd.DataFrame({"effect": effect, "se": se, "df": df, "pvalue": pvalue, **interval, "reason": reason})
+        table = {"effect": effect, "se": se, "df": df, "pvalue": pvalue, "reason": reason}
         table["n_patients"] = np.logical_or.reduce(cells).sum(axis=0)
         if contrast.terms[0].has_two_sides:
             half = len(cells) // 2
             table["n_reference"] = np.logical_or.reduce(cells[:half]).sum(axis=0)
             table["n_other"] = np.logical_or.reduce(cells[half:]).sum(axis=0)
-        return table.assign(contrast=contrast.name)
+        return pd.DataFrame({**table, "contrast": contrast.name})
+
+
+def add_intervals(table: pd.DataFrame) -> None:
+    """Put the 95% interval of each effect after its p-value. Shuffles do without."""
+    margin = special.stdtrit(table["df"], 0.975) * table["se"]
+    place = list(table.columns).index("pvalue")
+    table.insert(place + 1, "low", table["effect"] - margin)
+    table.insert(place + 2, "high", table["effect"] + margin)
 
 
 def robust_design(patients: PerPatient, contrast: Contrast, usual_half_size: Array) -> tuple[Array, Array, list[Array]]:
@@ -243,8 +249,8 @@ def _weigh(patients: PerPatient, contrast: Contrast, usual_half_size: Array) -> 
 def _robust_test(weighed: _Weighed, contrast: Contrast) -> _Estimates:
     """Estimate the effect from the values as they are, and test it once they are steadied and pulled in."""
     target, _ = contrast.design
-    fit = regress(weighed.values, target, weighed.adjuster)
-    return _Estimates(*fit, resistant_pvalue(weighed.steadied, target, weighed.adjuster), weighed.n_used)
+    regressor = Regressor(target, weighed.adjuster)
+    return _Estimates(*regressor.fit(weighed.values), regressor.resistant_pvalue(weighed.steadied), weighed.n_used)
 
 
 def _plain_estimates(patients: PerPatient, contrast: Contrast) -> _Estimates:

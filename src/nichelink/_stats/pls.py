@@ -195,13 +195,13 @@ class PatientSums:
             on_present = -on_values * mean
             coefficients = np.empty(sums.shape)
             coefficients[:, self._values] = on_values
-            coefficients[:, self._flags] = on_present[:, self._with_gaps]
+            coefficients[:, self._flags] = on_present.take(self._with_gaps, axis=1)
             coefficients[:, _ONE] = on_present @ (self._flag_of == _ONE)
             return coefficients
 
         def to_features(products: Array) -> Array:
             """Return T' products."""
-            return (products[:, self._values] - mean * products[:, self._flag_of]) * scale
+            return (products[:, self._values] - mean * self._of_flags(products)) * scale
 
         def covariance(beta: Array) -> Array:
             return to_features(gram(to_columns(beta)))
@@ -227,10 +227,14 @@ class PatientSums:
             selected=np.broadcast_to(selected, xy.shape),
         )
 
+    def _of_flags(self, of_columns: Array) -> Array:
+        """Return each feature's value of the column that says where it is present."""
+        return of_columns.take(self._flag_of, axis=1) if len(self._with_gaps) else of_columns[:, _ONE, None]
+
     def _standardisation(self, sums: Array, squares: Array, selected: Array | bool) -> tuple[Array, Array]:
         """Return each feature's mean, and the factor that gives it length one. A factor of zero leaves it out."""
         value_sums = sums[:, self._values]
-        n_present = sums[:, self._flag_of]
+        n_present = self._of_flags(sums)
         mean = ratio(value_sums, n_present, 0)
         centred_squares = squares - mean * value_sums
         used = (centred_squares > _CONSTANT_BELOW * squares) & selected

@@ -18,6 +18,7 @@ import numpy as np
 from scipy import special
 
 from nichelink._utils.groups import ratio
+from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 USUAL_HALF_CELLS = 50.0
@@ -34,6 +35,8 @@ _PRIOR_SD = 0.7
 _SD_PER_MEAN_DEVIATION = np.sqrt(np.pi / 2)
 _FEW_PATIENTS = 12
 """Values are pulled in to one SD in a group of at least this size, and in a smaller one to so much more."""
+_NO_SIDE = 1e-9
+"""A patient whose covariates tell their target is on neither side of it, whichever way the rounding falls."""
 
 
 class Fit(NamedTuple):
@@ -56,31 +59,50 @@ class Adjuster:
     """
 
     def __init__(self, weights: Array, columns: Sequence[Array]) -> None:
-        self.root = np.sqrt(weights)
+        self.root = np.sqrt(weights, order="C")
         self.n_patients = np.count_nonzero(weights, axis=1)
         self.rank = np.zeros(len(weights))
         self.leverage = np.zeros(weights.shape)
-        self._basis: list[Array] = []
+        all_directions = np.empty((len(columns), *weights.shape))
+        self.basis = all_directions[:0]
         # Gram–Schmidt, which skips a column for just those features whose patients make it redundant.
-        for column in columns:
-            direction = self.direction(column)
-            self._basis.append(direction)
+        for number, column in enumerate(columns):
+            direction = all_directions[number] = self.direction(column)
+            self.basis = all_directions[: number + 1]
             self.rank += direction.any(axis=1)
             self.leverage += direction**2
 
+    def weighted(self, values: Array) -> Array:
+        """Return some values times the root of the weights."""
+        return np.multiply(self.root, values, dtype=np.float64, order="C")
+
     def residuals(self, values: Array) -> Array:
         """Return what the columns leave of some values."""
-        left = self.root * values
-        for direction in self._basis:
-            left -= direction * np.vecdot(direction, left)[:, None]
+        left = self.weighted(values)
+        _take_out(self.basis, left)
         return left
 
     def direction(self, column: Array) -> Array:
         """Return what is a column's own, at length one, or zeros if nothing is."""
-        own = self.residuals(column)
+        own = self.weighted(column)
+        all_squares = np.vecdot(own, own)
+        _take_out(self.basis, own)
         squares = np.vecdot(own, own)
-        is_new = squares > _COLLINEAR * ((self.root * column) ** 2).sum(axis=1)
-        return own * ratio(is_new, np.sqrt(squares), 0)[:, None]
+        own *= ratio(squares > _COLLINEAR * all_squares, np.sqrt(squares), 0)[:, None]
+        return own
+
+
+@kernel(allocates=False, fastmath={"reassoc"})
+def _take_out(basis: Array, values: Array) -> None:
+    """Take from each feature's values their part along each of its directions, which have length one or zero."""
+    n_directions, n_features, n_patients = basis.shape
+    for feature in range(n_features):
+        for direction in range(n_directions):
+            along = 0.0
+            for patient in range(n_patients):
+                along += basis[direction, feature, patient] * values[feature, patient]
+            for patient in range(n_patients):
+                values[feature, patient] -= along * basis[direction, feature, patient]
 
 
 def precision_weights(values: Array, sizes: Array, columns: Sequence[Array], usual_half_size: Array | float) -> Array:
@@ -107,38 +129,83 @@ def precision_weights(values: Array, sizes: Array, columns: Sequence[Array], usu
 
 
 def regress(values: Array, target: Array, others: Adjuster) -> Fit:
-    """Estimate the target's coefficient, and give the more cautious of two errors.
-
-    One pools all patients' variance, and fails when the smaller group varies more. The other lets each side of the
-    target have its own, and fails when a small group's values happen to be alike.
-    """
-    direction = others.direction(target)
-    left = others.residuals(values)
-    along = np.vecdot(direction, left)
-    residuals = left - direction * along[:, None]
-    length = np.vecdot(direction, others.root * target)
-    effect = ratio(along, length)
-
-    df = others.n_patients - others.rank - 1
-    pooled = Fit(effect, ratio(np.sqrt(ratio(np.vecdot(residuals, residuals), df)), length), df)
-    variance, own_df = _separate_variances(direction, residuals, others.leverage + direction**2)
-    separate = Fit(effect, ratio(np.sqrt(variance), length), np.minimum(own_df, df))
-    use_separate = separate.pvalue > pooled.pvalue
-    return Fit(effect, np.where(use_separate, separate.se, pooled.se), np.where(use_separate, separate.df, df))
+    """Estimate the target's coefficient."""
+    return Regressor(target, others).fit(values)
 
 
-def _separate_variances(direction: Array, residuals: Array, leverage: Array) -> tuple[Array, Array]:
-    """Return the variance HC2 along a direction, and its degrees of freedom. For two equal groups it is Welch's."""
-    influence = direction**2
-    freedom = np.where(leverage < 1 - _COLLINEAR, 1 - leverage, 0)
-    terms = influence * ratio(residuals**2, freedom, 0)
-    variances, dfs = [], []
-    for side in (direction > 0, direction < 0):
-        # As many equally influential patients as would give the same evidence, less one for their mean.
-        n_effective = ratio(np.vecdot(influence, side) ** 2, np.vecdot(influence**2, side), 0)
-        variances.append(np.vecdot(terms, side))
-        dfs.append(np.maximum(n_effective - 1, 1))
-    (first, second), (first_df, second_df) = variances, dfs
+class Regressor:
+    """Regresses any values on one target, beside the other columns."""
+
+    def __init__(self, target: Array, others: Adjuster) -> None:
+        self._others = others
+        self._direction = others.direction(target)
+        self._length = np.vecdot(self._direction, others.root * target)
+        self._df = others.n_patients - others.rank - 1
+        self._side_dfs = _side_dfs(self._direction)
+
+    def fit(self, values: Array) -> Fit:
+        """Estimate the target's coefficient, and give the more cautious of two errors.
+
+        One pools all patients' variance, and fails when the smaller group varies more. The other lets each side of the
+        target have its own, and fails when a small group's values happen to be alike.
+        """
+        return self._fit_left(self._others.residuals(values))
+
+    def _fit_left(self, left: Array) -> Fit:
+        length, df = self._length, self._df
+        along = np.vecdot(self._direction, left)
+        effect = ratio(along, length)
+        squares, *side_variances = _residual_sums(left, along, self._direction, self._others.leverage)
+
+        pooled = Fit(effect, ratio(np.sqrt(ratio(squares, df)), length), df)
+        own_df = _separate_df(side_variances, self._side_dfs)
+        separate = Fit(effect, ratio(np.sqrt(np.add(*side_variances)), length), np.minimum(own_df, df))
+        use_separate = separate.pvalue > pooled.pvalue
+        return Fit(effect, np.where(use_separate, separate.se, pooled.se), np.where(use_separate, separate.df, df))
+
+    def resistant_pvalue(self, values: Array) -> Array:
+        """Test the target once the extreme values are pulled in, so that a few patients can't hide an effect."""
+        others = self._others
+        weighted = others.weighted(values)
+        pulled, n_pulled = weighted.copy(), np.empty(len(weighted))
+        for _ in range(2):  # The first fit is itself drawn towards the extremes.
+            left = pulled.copy()
+            _take_out(others.basis, left)
+            _pull_in(weighted, left, self._direction, pulled, n_pulled)
+        _take_out(others.basis, pulled)
+        fit = self._fit_left(pulled)
+        # A value at its bound says nothing of the spread, and gives no degree of freedom, as in Yuen's test.
+        return fit._replace(df=fit.df * (1 - ratio(n_pulled, others.n_patients, 0))).pvalue
+
+
+def _side_dfs(direction: Array) -> list[Array]:
+    """Return how many equally influential patients would give each side's evidence, less one for their mean."""
+    influences = (np.square(side, out=side) for side in (np.maximum(direction, 0), np.minimum(direction, 0)))
+    return [np.maximum(ratio(np.einsum("fp->f", each) ** 2, np.vecdot(each, each), 0) - 1, 1) for each in influences]
+
+
+@kernel(error_model="numpy", fastmath={"reassoc"})
+def _residual_sums(left: Array, along: Array, direction: Array, leverage: Array) -> Array:
+    """Return 3 × features: the squares that the direction leaves too, and each side's part of the variance HC2."""
+    n_features, n_patients = left.shape
+    sums = np.empty((3, n_features))
+    for feature in range(n_features):
+        squares = above = below = 0.0
+        for patient in range(n_patients):
+            own = direction[feature, patient]
+            square = (left[feature, patient] - own * along[feature]) ** 2
+            freedom = 1 - (leverage[feature, patient] + own * own)
+            term = own * own * square / freedom if freedom > _COLLINEAR else 0.0
+            squares += square
+            above += term if own > 0 else 0.0
+            below += term if own < 0 else 0.0
+        sums[0, feature], sums[1, feature], sums[2, feature] = squares, above, below
+    return sums
+
+
+def _separate_df(side_variances: list[Array], side_dfs: list[Array]) -> Array:
+    """Return the degrees of freedom of the sum of both sides' variances. For two equal groups it is Welch's."""
+    (first, second), (first_df, second_df) = side_variances, side_dfs
 
     def satterthwaite(first: Array, second: Array) -> Array:
         return ratio((first + second) ** 2, first**2 / first_df + second**2 / second_df)
@@ -146,33 +213,43 @@ def _separate_variances(direction: Array, residuals: Array, leverage: Array) -> 
     # That df is highest just when the smaller side's variance came out too low, which gives several times too many
     # tiny p-values. So it is also worked out with that variance raised, the more so the more lopsided the sides are.
     cautious = satterthwaite(first * (second_df / first_df) ** 2, second)
-    return first + second, np.minimum(satterthwaite(first, second), cautious)
+    return np.minimum(satterthwaite(first, second), cautious)
 
 
-def resistant_pvalue(values: Array, target: Array, others: Adjuster) -> Array:
-    """Test the target once the extreme values are pulled in, so that a few patients can't hide an effect."""
-    pulled, share_pulled = _pull_in(values, target, others)
-    fit = regress(pulled, target, others)
-    # A value at its bound says nothing of the spread, and gives no degree of freedom, as in Yuen's test.
-    return fit._replace(df=fit.df * (1 - share_pulled)).pvalue
+@kernel(allocates=False, error_model="numpy", fastmath={"reassoc"})
+def _pull_in(values: Array, left: Array, direction: Array, pulled: Array, n_pulled: Array) -> None:
+    """Move the values that lie far from the null model's fit towards it, and count them.
 
-
-def _pull_in(values: Array, target: Array, others: Adjuster) -> tuple[Array, Array]:
-    """Move the values that lie far from the null model's fit towards it. Return all, and the share that was moved.
-
-    Each side of the target keeps its own spread around that fit. So a group that varies more, or that has shifted as
-    a whole, keeps that. A small side can't tell an extreme patient from its spread, and gets wider bounds.
+    That fit is to `pulled`, of which it leaves `left`, and which is then replaced.
+    Each side of the target keeps its own spread around the fit. So a group that varies more, or that has shifted as
+    a whole, keeps that.
     """
-    direction = others.direction(target)
-    pulled = values
-    for _ in range(2):  # The first fit is itself drawn towards the extremes.
-        fitted = others.root * pulled - others.residuals(pulled)
-        residuals = others.root * values - fitted
-        bound = np.full(values.shape, np.inf)
-        for side in (direction > 0, direction < 0):
-            n_patients = side.sum(axis=1)
-            spread = _SD_PER_MEAN_DEVIATION * ratio(np.vecdot(np.abs(residuals), side), n_patients, 0)
-            width = np.maximum(1, ratio(_FEW_PATIENTS, n_patients, 0))
-            bound = np.where(side, (width * spread)[:, None], bound)
-        pulled = ratio(fitted + np.clip(residuals, -bound, bound), others.root, 0)
-    return pulled, ratio((np.abs(residuals) > bound).sum(axis=1), others.n_patients, 0)
+    n_features, n_patients = values.shape
+    for feature in range(n_features):
+        n_above = n_below = sum_above = sum_below = 0.0
+        for patient in range(n_patients):
+            side = direction[feature, patient]
+            deviation = abs(values[feature, patient] - (pulled[feature, patient] - left[feature, patient]))
+            n_above += 1.0 if side > _NO_SIDE else 0.0
+            n_below += 1.0 if side < -_NO_SIDE else 0.0
+            sum_above += deviation if side > _NO_SIDE else 0.0
+            sum_below += deviation if side < -_NO_SIDE else 0.0
+        above, below = _bound(sum_above, n_above), _bound(sum_below, n_below)
+
+        n_moved = 0.0
+        for patient in range(n_patients):
+            side = direction[feature, patient]
+            bound = above if side > _NO_SIDE else below if side < -_NO_SIDE else np.inf
+            fitted = pulled[feature, patient] - left[feature, patient]
+            residual = values[feature, patient] - fitted
+            pulled[feature, patient] = fitted + (
+                bound if residual > bound else -bound if residual < -bound else residual
+            )
+            n_moved += 1.0 if abs(residual) > bound else 0.0
+        n_pulled[feature] = n_moved
+
+
+@kernel(allocates=False, error_model="numpy")
+def _bound(deviations: float, n_patients: float) -> float:
+    """Return one SD. A small side can't tell an extreme patient from its spread, and gets more."""
+    return max(1.0, _FEW_PATIENTS / n_patients) * _SD_PER_MEAN_DEVIATION * deviations / n_patients

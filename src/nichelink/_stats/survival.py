@@ -27,6 +27,8 @@ _MAX_LOG_RISK = 300
 _ROUNDING = 1e-12
 _LEAST_GAIN = 1e-11
 _SINGULAR_BELOW = 1e-14
+_REGULAR_ABOVE = 1e-6
+"""A determinant, over what it would be if all eigenvalues were their mean."""
 
 # A fit has diverged if it ends with a step or a variance above these.
 _MAX_LAST_STEP = 1e-3
@@ -44,13 +46,17 @@ class CoxModels:
 
     def __init__(self, time: Array, event: Array, X: Array, strata: Array) -> None:
         self._time, self._event = time, event
-        self._seen = ~np.isnan(X).any(axis=2)
-        self._X = np.nan_to_num(X)
+        # With the patients last, NumPy's inner loops are long.
+        self._X = np.array(X.mT, np.float64, order="C")
+        is_gap = np.isnan(self._X)
+        self._X[is_gap] = 0
+        self._seen = ~is_gap.any(axis=1)
         # From the longest time down, so that a running sum is the set still at risk.
         order = np.argsort(-time, kind="stable")
         self._members = [order[strata[order] == stratum] for stratum in np.unique(strata)]
         self._strata = [
-            _PartialLikelihood(time[rows], event[rows], self._X[:, rows], self._seen[:, rows]) for rows in self._members
+            _PartialLikelihood(time[rows], event[rows], self._X.take(rows, axis=2), self._seen.take(rows, axis=1))
+            for rows in self._members
         ]
         self._beta, self._covariance, information, last_step, self.log_likelihood = _maximise(self._strata)
 
@@ -65,7 +71,7 @@ class CoxModels:
 
     def concordance(self) -> Array:
         """Return each model's Harrell's C, from the pairs within strata."""
-        risk = np.where(self._seen, np.vecdot(self._X, self._beta[:, None]), np.nan)
+        risk = np.where(self._seen, np.vecdot(self._X.mT, self._beta[:, None]), np.nan)
         counts = [_concordant_pairs(self._time[rows], self._event[rows], risk[:, rows]) for rows in self._members]
         wins, pairs = np.sum(counts, axis=0)
         return ratio(wins, pairs)
@@ -86,7 +92,7 @@ class CoxModels:
         pvalues = []
         for columns in terms:
             of_term = information[:, columns][:, :, columns]
-            inverse = np.linalg.pinv(of_term, rcond=_SINGULAR_BELOW, hermitian=True)
+            inverse = _inverses(of_term)
             statistic = np.einsum("mi,mij,mj->m", score[:, columns], inverse, score[:, columns])
             # If all events fall at one time, there is no drift to see.
             can_tell = np.trace(of_term, axis1=1, axis2=2) > _ROUNDING
@@ -107,7 +113,7 @@ def _share_dead_before(time: Array, event: Array, seen: Array) -> Array:
 
 def _running_sums(values: Array) -> Array:
     """Return, at position i along the patients, the sum over those before i."""
-    return np.cumulative_sum(values, axis=1, include_initial=True)
+    return np.cumulative_sum(values, axis=-1, include_initial=True)
 
 
 def _sums_from(values: Array) -> Array:
@@ -119,6 +125,7 @@ class _PartialLikelihood:
     """Cox's log likelihood of each model, for one stratum's patients in descending order of time.
 
     Each death adds its own log risk, less the log of the summed risk of all who were still at risk.
+    `X` is models × columns × patients.
     """
 
     def __init__(self, time: Array, event: Array, X: Array, seen: Array) -> None:
@@ -126,8 +133,8 @@ class _PartialLikelihood:
         self.X = X
         self._seen = seen
         self._deaths = np.flatnonzero(event)
-        self._died = seen[:, self._deaths]
-        self._X_of_deaths = X[:, self._deaths]
+        self._died = seen.take(self._deaths, axis=1)
+        self._X_of_deaths = X.take(self._deaths, axis=2)
         self._n_at_risk = np.searchsorted(-time, -time[self._deaths], "right")
         # For each patient, the first of the deaths that came no later than their own time.
         self._first_by_then = np.searchsorted(-time[self._deaths], -time, "left")
@@ -144,23 +151,24 @@ class _PartialLikelihood:
         return _PartialLikelihood(self._time, self._event, self.X[models], self._seen[models])
 
     def _sum_at_risk(self, values: Array) -> Array:
-        """Sum models × patients × any columns over each death's risk set. Patients who are left out must be zero."""
-        at_risk = values.cumsum(axis=1)[:, self._n_at_risk - 1]
+        """Sum models × columns × patients over each death's risk set. Patients who are left out must be zero."""
+        at_risk = values.cumsum(axis=2).take(self._n_at_risk - 1, axis=2)
         if len(tied := self._tied):
-            of_deaths = _running_sums(values[:, self._deaths[tied]])
+            of_deaths = _running_sums(values.take(self._deaths[tied], axis=2))
             start, stop = (np.searchsorted(tied, bound[tied]) for bound in self._ties)
-            at_risk[:, tied] -= self._share_gone[:, tied, None] * (of_deaths[:, stop] - of_deaths[:, start])
+            at_risk[..., tied] -= self._share_gone[:, None, tied] * (of_deaths[..., stop] - of_deaths[..., start])
         return at_risk
 
     def _risks(self, beta: Array) -> tuple[Array, Array, Array]:
         """Return each death's log risk, each patient's risk, and each death's summed risk of all who were at risk."""
-        log_risk = np.clip((self.X @ beta[..., None])[..., 0], -_MAX_LOG_RISK, _MAX_LOG_RISK)
+        log_risk = np.clip((beta[:, None] @ self.X)[:, 0], -_MAX_LOG_RISK, _MAX_LOG_RISK)
         risk = np.exp(log_risk) * self._seen
-        return log_risk[:, self._deaths], risk, np.where(self._died, self._sum_at_risk(risk[..., None])[..., 0], 1)
+        total_risk = np.where(self._died, self._sum_at_risk(risk[:, None])[:, 0], 1)
+        return log_risk.take(self._deaths, axis=1), risk, total_risk
 
     def _risk_set_means(self, risk: Array, total_risk: Array) -> Array:
         """Average the columns over each death's risk set, weighted by risk. A death that is left out gets zero."""
-        return self._sum_at_risk(risk[..., None] * self.X) * (self._died / total_risk)[..., None]
+        return self._sum_at_risk(risk[:, None] * self.X) * (self._died / total_risk)[:, None]
 
     def _summed_covariance(self, risk: Array, total_risk: Array, mean: Array, weights: Array | float) -> Array:
         """Add up the risk sets' covariances, with a weight for each death.
@@ -169,11 +177,11 @@ class _PartialLikelihood:
         which spares a running sum of each product.
         """
         hazard = weights * self._died / total_risk
-        up_to_own_time = _sums_from(hazard)[:, self._first_by_then]
+        up_to_own_time = _sums_from(hazard).take(self._first_by_then, axis=1)
         gone, (start, stop) = _sums_from(hazard * self._share_gone), self._ties
         up_to_own_time[:, self._deaths] -= gone[:, start] - gone[:, stop]
         exposure = risk * up_to_own_time
-        return (exposure[..., None] * self.X).mT @ self.X - (np.expand_dims(weights, -1) * mean).mT @ mean
+        return (exposure[:, None] * self.X) @ self.X.mT - ((weights * self._died)[:, None] * mean) @ mean.mT
 
     def at(self, beta: Array) -> tuple[Array, Array, Array]:
         """Return the log likelihood, its gradient, and the information, which is minus its Hessian."""
@@ -193,7 +201,7 @@ class _PartialLikelihood:
 
     def _summed_residuals(self, mean: Array, weights: Array | float) -> Array:
         """Add up Schoenfeld's residuals, with a weight for each death."""
-        return ((weights * self._died)[:, None] @ (self._X_of_deaths - mean))[:, 0]
+        return np.vecdot((weights * self._died)[:, None], self._X_of_deaths - mean)
 
 
 def _maximise(strata: Sequence[_PartialLikelihood]) -> tuple[Array, Array, Array, Array, Array]:
@@ -201,7 +209,7 @@ def _maximise(strata: Sequence[_PartialLikelihood]) -> tuple[Array, Array, Array
 
     This is Newton's method, in which a step that fails is halved.
     """
-    n_models, _, n_terms = strata[0].X.shape
+    n_models, n_terms, _ = strata[0].X.shape
     beta = np.zeros((n_models, n_terms))
     covariance, best_information = np.zeros((2, n_models, n_terms, n_terms))
     step = np.zeros((n_models, n_terms))
@@ -219,7 +227,7 @@ def _maximise(strata: Sequence[_PartialLikelihood]) -> tuple[Array, Array, Array
         beta[accepted] = trial[is_accepted]
         best[accepted] = value[is_accepted]
         best_information[accepted] = information[is_accepted]
-        covariance[accepted] = np.linalg.pinv(information[is_accepted], rcond=_SINGULAR_BELOW, hermitian=True)
+        covariance[accepted] = _inverses(information[is_accepted])
         step[accepted] = np.vecdot(covariance[accepted], gradient[is_accepted, None])
         step_share /= 2
         step_share[accepted] = 1
@@ -230,6 +238,18 @@ def _maximise(strata: Sequence[_PartialLikelihood]) -> tuple[Array, Array, Array
         if is_settled.any():
             moving, strata = moving[~is_settled], [stratum.of_models(~is_settled) for stratum in strata]
     return beta, covariance, best_information, step, best
+
+
+def _inverses(matrices: Array) -> Array:
+    """Return the pseudo-inverses of covariance matrices. Most are far from singular, and take the quicker inverse."""
+    size = matrices.shape[-1]
+    mean_eigenvalue = np.trace(matrices, axis1=1, axis2=2) / size
+    is_regular = (mean_eigenvalue > _ROUNDING) & (np.linalg.det(matrices) > _REGULAR_ABOVE * mean_eigenvalue**size)
+    inverses = np.empty_like(matrices)
+    inverses[is_regular] = np.linalg.inv(matrices[is_regular])
+    if not is_regular.all():
+        inverses[~is_regular] = np.linalg.pinv(matrices[~is_regular], rcond=_SINGULAR_BELOW, hermitian=True)
+    return inverses
 
 
 def _concordant_pairs(time: Array, event: Array, risk: Array) -> tuple[Array, Array]:

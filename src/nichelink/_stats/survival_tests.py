@@ -10,12 +10,13 @@ from scipy import stats
 from nichelink._stats.measurements import Measurements, PerPatient
 from nichelink._stats.resampling import Z_95
 from nichelink._stats.robust import precision_weights
+from nichelink._stats.scaling import observed_sd
 from nichelink._stats.survival import CoxModels
 from nichelink._utils.groups import ratio, weighted_mean
 from nichelink._utils.parallel import chunks, run
 from nichelink._utils.types import Array
 
-_VALUES_PER_CHUNK = 100_000
+_VALUES_PER_CHUNK = 250_000
 _WORTH_CHECKING = 0.05
 _FAR_OUT = 4.0
 """In mean absolute deviations × √(π/2), which for normal values is the SD."""
@@ -149,20 +150,21 @@ def _without_far_values(values: Array, far_out: Array) -> Array:
 
 def per_sd(values: Array) -> Array:
     """Standardise each column, and keep its NaN."""
-    columns = pd.DataFrame(values)
-    return (values - columns.mean().to_numpy()) * ratio(1.0, columns.std().to_numpy())
+    seen = ~np.isnan(values)
+    mean = ratio(np.where(seen, values, 0).sum(axis=0), seen.sum(axis=0))
+    return (values - mean) * ratio(1.0, observed_sd(values))
 
 
 def _fit(shared: Patients, values: Array, wanted: Array, *, with_diagnostics: bool = True) -> _Fits:
     """Fit the wanted columns, per SD. The others get NaN."""
     time, event, covariates, strata = shared
-    scores = per_sd(values).T
     fits = _Fits._make([*np.full((4, len(wanted)), np.nan), np.zeros(len(wanted), bool)])
 
     def fit(some: Array) -> None:
         # Each model's first column is its feature.
+        scores = per_sd(values.take(some, axis=1)).T
         beside = np.broadcast_to(covariates, (len(some), *covariates.shape))
-        models = CoxModels(time, event, np.concatenate([scores[some, :, None], beside], axis=2), strata)
+        models = CoxModels(time, event, np.concatenate([scores[..., None], beside], axis=2), strata)
         fits.effect[some] = models.effect[:, 0]
         fits.se[some] = models.se[:, 0]
         fits.diverged[some] = models.diverged[:, 0]

@@ -20,7 +20,7 @@ from nichelink._fitting.rows import warn_if_underpowered
 from nichelink._results.keys import check_key
 from nichelink._results.tests import CompareParams, CompareRecord
 from nichelink._results.writing import write
-from nichelink._stats.comparison import Comparison, Method
+from nichelink._stats.comparison import Comparison, Method, add_intervals
 from nichelink._stats.contrasts import Term, terms_of
 from nichelink._stats.measurements import Measurements
 from nichelink._stats.mixed_designs import FORMULAS, structure_of
@@ -226,13 +226,14 @@ def _point_to_spatial_de(cohort: Cohort, planned: Planned) -> None:
 def _with_effect_sizes(
     tables: list[pd.DataFrame], inputs: Inputs, measured: Measurements | Streamed, interaction: list[Term]
 ) -> list[pd.DataFrame]:
-    """Add each effect in SDs of its feature, and as a fold change."""
+    """Add each effect's interval, and the effect in SDs of its feature, and as a fold change."""
     features, outcome = inputs.features, inputs.outcome
     spread = measured.sd()
     # A number's effect is per unit, and becomes one per SD.
     steps = [1.0 if term.has_two_sides else term.column.std() for term in terms_of(outcome, "")]
     other_steps = [1.0 if term.has_two_sides else term.column.std() for term in interaction] or [1.0]
     for level, (table, step) in enumerate(zip(tables, np.outer(steps, other_steps).ravel(), strict=True), 1):
+        add_intervals(table)
         table["standardized"] = table["effect"] * step * ratio(1.0, spread)
         table["fold_change"] = np.nan
         if isinstance(outcome, Classes):
