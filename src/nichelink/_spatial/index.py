@@ -7,6 +7,7 @@ Cutting by count instead of by distance keeps the cost the same for clumps, hole
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy import uint64
 from scipy import sparse
 
 from nichelink._spatial.lanes import BLOCK
-from nichelink._spatial.packing import pack_image, sort_keys
+from nichelink._spatial.packing import pack_images, sort_keys
 from nichelink._utils.groups import Groups, group_rows
 from nichelink._utils.kernels import kernel
 from nichelink._utils.parallel import run, tapered_chunks, weighted_chunks, with_progress
@@ -27,6 +28,7 @@ PADDING = 64
 Y_LOW, Y_HIGH, Z_LOW, Z_HIGH = range(4)
 
 _CELLS_PER_TASK = 12_000
+_CELLS_PER_SORT = 25_000
 _PAIRS_PER_TASK = 10**10
 _CELLS_PER_BATCH = 50_000
 _CELLS_FOR_ALL_THREADS = 100_000
@@ -136,31 +138,33 @@ def build_index(coordinates: Array, image: Array, n_images: int) -> Index:
 
 def index_images(coordinates: Array, images: Groups) -> Index:
     """Sort the cells of some images."""
-    row, offsets = images.rows.copy(), images.offsets
+    row, offsets = np.empty(len(images.rows), np.int64), images.offsets
     n_cells, n_images = len(row), len(offsets) - 1
     axes = np.zeros((coordinates.shape[1], n_cells + PADDING))
     rough_axes = np.zeros(axes.shape, np.float32)
 
-    def pack(batch: slice) -> list[Array]:
-        sizes = []
-        for image in range(batch.start, batch.stop):
-            keys = sort_keys(coordinates, images.of(image))
-            keys.sort(axis=1)
-            sizes.append(pack_image(coordinates, keys, offsets[image], row, axes, rough_axes))
-        return sizes
+    def pack(batch: slice) -> Array:
+        own = images.cut(batch)
+        keys = sort_keys(coordinates, *own)
+        for first, stop in pairwise(own.offsets.tolist()):
+            keys[:, first:stop].sort(axis=1)
+        return pack_images(coordinates, keys, *own, offsets[batch.start], row, axes, rough_axes)
 
-    batches = run(pack, weighted_chunks(offsets, _CELLS_PER_TASK), "Sorting cells")
-    strip_sizes = [sizes for batch in batches for sizes in batch]
-    strips_per_image = np.array([len(sizes) for sizes in strip_sizes], dtype=np.int64)
-    strip_offsets = np.cumsum(np.concatenate([[0], *strip_sizes]))
+    batches = run(pack, weighted_chunks(offsets, _CELLS_PER_SORT), "Sorting cells")
+    per_strip = np.concatenate([np.empty(0, np.int64), *batches])
+    strips_per_image = -(-np.diff(offsets) // per_strip)
+    strip_image = np.repeat(np.arange(n_images), strips_per_image)
+    image_offsets = np.append(0, np.cumsum(strips_per_image))
+    number_in_image = np.arange(len(strip_image)) - image_offsets[strip_image]
+    strip_offsets = np.append(offsets[strip_image] + number_in_image * per_strip[strip_image], n_cells)
     return Index(
         row=row,
         axes=tuple(axes),
         rough_axes=tuple(rough_axes),
         strip_offsets=strip_offsets,
         strip_bounds=_strip_bounds(axes[:, :n_cells], strip_offsets[:-1]),
-        strip_image=np.repeat(np.arange(n_images), strips_per_image),
-        image_offsets=np.cumsum(np.concatenate([[0], strips_per_image])),
+        strip_image=strip_image,
+        image_offsets=image_offsets,
     )
 
 

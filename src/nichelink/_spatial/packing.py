@@ -1,4 +1,7 @@
-"""Kernels that put one image's cells in the search order that `index` describes."""
+"""Kernels that put cells in the search order that `index` describes.
+
+Each takes several images, since threads would lose more on handing over the GIL than a small image takes.
+"""
 
 import numpy as np
 from numpy import uint32, uint64
@@ -16,44 +19,60 @@ _LEAST_SPREAD = 1e-9
 
 
 @kernel()
-def sort_keys(coordinates: Array, rows: Array) -> Array:
+def sort_keys(coordinates: Array, rows: Array, offsets: Array) -> Array:
     """Return axes × cells of integers that rank as the coordinates do. Sorting them is much faster than argsort."""
     keys = np.empty((coordinates.shape[1], len(rows)), np.int64)
-    for axis in range(len(keys)):
-        for cell in range(len(rows)):
-            coordinate = np.float32(coordinates[uint64(rows[cell]), axis])
-            bits = np.int64(coordinate.view(np.int32))
-            # Positive floats rank as their bits do. Negative ones do too, once all but the sign are flipped.
-            ones_if_negative = bits >> 63
-            rank = bits ^ (ones_if_negative & WITHOUT_SIGN)
-            keys[axis, cell] = (rank << _CELL_BITS) | cell
+    for image in range(len(offsets) - 1):
+        first = offsets[image]
+        for axis in range(len(keys)):
+            for cell in range(offsets[image + 1] - first):
+                coordinate = np.float32(coordinates[uint64(rows[uint64(first + cell)]), axis])
+                bits = np.int64(coordinate.view(np.int32))
+                # Positive floats rank as their bits do. Negative ones do too, once all but the sign are flipped.
+                ones_if_negative = bits >> 63
+                rank = bits ^ (ones_if_negative & WITHOUT_SIGN)
+                keys[axis, uint64(first + cell)] = (rank << _CELL_BITS) | cell
     return keys
 
 
 @kernel()
-def pack_image(coordinates: Array, keys: Array, start: int, row: Array, axes: Array, rough_axes: Array) -> Array:
-    """Write one image's cells in search order, from `start` on, and return the sizes of its strips.
+def pack_images(
+    coordinates: Array, keys: Array, rows: Array, offsets: Array, start: int, row: Array, axes: Array, rough_axes: Array
+) -> Array:
+    """Write some images' cells in search order, from `start` on, and return the cells per strip of each.
 
-    `keys` is sorted along each axis. `row` is reordered, and `axes` and `rough_axes` are filled.
+    Each image's `keys` are sorted along each axis. `row`, `axes` and `rough_axes` are filled.
     """
-    n_axes, n = keys.shape
-    if n == 0:
-        return np.empty(0, np.int64)
+    per_strip = np.empty(len(offsets) - 1, np.int64)
+    for image in range(len(per_strip)):
+        first, stop = offsets[image], offsets[image + 1]
+        per_strip[image] = BLOCK
+        if first < stop:
+            own = rows[first:stop]
+            per_strip[image] = _pack_image(coordinates, keys, first, own, start + first, row, axes, rough_axes)
+    return per_strip
+
+
+@kernel()
+def _pack_image(
+    coordinates: Array, keys: Array, first: int, rows: Array, start: int, row: Array, axes: Array, rough_axes: Array
+) -> int:
+    """Do that for one image, whose keys begin at `first`."""
+    n_axes, n = len(keys), len(rows)
     stop = start + n
-    rows = row[start:stop].copy()
 
     # The median, and the range between the outer deciles, so that strays don't count.
     middle = np.zeros(3)
     spread = np.zeros(3)
     for axis in range(n_axes):
-        low = rows[keys[axis, n // 10] & _CELL_MASK]
-        median = rows[keys[axis, n // 2] & _CELL_MASK]
-        high = rows[keys[axis, n * 9 // 10] & _CELL_MASK]
+        low = rows[keys[axis, first + n // 10] & _CELL_MASK]
+        median = rows[keys[axis, first + n // 2] & _CELL_MASK]
+        high = rows[keys[axis, first + n * 9 // 10] & _CELL_MASK]
         middle[axis] = coordinates[median, axis]
         spread[axis] = abs(coordinates[high, axis] - coordinates[low, axis])
     per_strip, per_slab = _strip_shape(n, spread)
 
-    place = _search_order(keys, per_strip, per_slab)
+    place = _search_order(keys, first, n, per_strip, per_slab)
     for cell in range(n):
         row[uint64(start + place[cell])] = rows[cell]
     for i in range(uint64(start), uint64(stop)):
@@ -64,12 +83,7 @@ def pack_image(coordinates: Array, keys: Array, start: int, row: Array, axes: Ar
     for axis in range(n_axes):
         for i in range(uint64(start), uint64(stop)):
             rough_axes[axis, i] = axes[axis, i] - middle[axis]
-
-    n_strips = (n - 1) // per_strip + 1
-    sizes = np.empty(n_strips, np.int64)
-    sizes.fill(per_strip)
-    sizes[-1] = n - (n_strips - 1) * per_strip
-    return sizes
+    return per_strip
 
 
 @kernel()
@@ -95,9 +109,9 @@ def _strip_shape(n: int, spread: Array) -> tuple[int, int]:
 
 
 @kernel()
-def _search_order(keys: Array, per_strip: int, per_slab: int) -> Array:
+def _search_order(keys: Array, first: int, n: int, per_strip: int, per_slab: int) -> Array:
     """Return each cell's place: sort the image by z if there is one, then each slab by y, then each strip by x."""
-    n_axes, n = keys.shape
+    n_axes = len(keys)
     place = np.zeros(n, np.uint32)
     next_place = np.empty(n // per_strip + 1, np.uint32)
     for axis in range(n_axes - 1, -1, -1):
@@ -112,8 +126,8 @@ def _search_order(keys: Array, per_strip: int, per_slab: int) -> Array:
             next_place[group] = group * group_size
 
         # Walking the cells in the order of this axis, and dealing each to its group, sorts every group by it.
-        for key in keys[axis]:
-            cell = uint64(key & _CELL_MASK)
+        for position in range(uint64(first), uint64(first + n)):
+            cell = uint64(keys[axis, position] & _CELL_MASK)
             group = place[cell] // group_size
             place[cell] = next_place[group]
             next_place[group] += 1
