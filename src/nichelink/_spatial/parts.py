@@ -26,6 +26,8 @@ _CELLS_PER_BATCH = 100_000
 """Each batch takes hundreds of NumPy calls, at any of which threads may have to hand over the GIL. So they are few."""
 _FEWEST_CELLS_TO_SHARE = 10_000
 _BINS_PER_BATCH = 600_000
+_USUAL_RADIUS, _MOST_RADII = 50.0, 3
+"""From that many µm to that many times as far, searching comes to outweigh those calls, so batches get smaller."""
 
 
 def with_unlabelled(members: sparse.csr_array, group: Array, n_groups: int) -> sparse.csr_array:
@@ -161,7 +163,8 @@ class Parts:
         # A batch is filled by its cells and by its parts' bins of pairs, so the bins are priced in cells.
         bins_per_part = (self._n_labels + 2) ** 2 * len(self.radii)
         cost_per_part = bins_per_part * _CELLS_PER_BATCH // _BINS_PER_BATCH
-        running_cost = cells.offsets[first_part] + first_part * cost_per_part
+        cost_per_cell = np.clip(np.nan_to_num(self.radii[-1] / _USUAL_RADIUS), 1, _MOST_RADII) ** 2
+        running_cost = cells.offsets[first_part] * cost_per_cell + first_part * cost_per_part
 
         if self.graph is not None:
             graph = edges_within(self.graph, self.part)
