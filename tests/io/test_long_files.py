@@ -113,3 +113,9 @@ def test_late_spellings_give_the_same_values_as_plain_ones(tmp_path):
     assert cells.X[:, 0].tolist() == [*values[:-1], -2.5]
     assert cells.layers["positive"][:, 0].tolist() == [*calls[:-1], True]
     assert cells.obs["age"].tolist() == age.tolist()
+
+
+def test_a_row_may_be_nearly_as_long_as_a_batch(tmp_path):
+    notes = ["a"] * N_ROWS
+    notes[1_000] = "b" * (sources._MOST_BATCH_BYTES - 100)
+    assert read(tmp_path, note=notes).obs["note"].tolist() == notes

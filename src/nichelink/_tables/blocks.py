@@ -60,12 +60,15 @@ class TextFile:
     def _parse(self, block: memoryview, n_skipped: int, types: Mapping[int, pa.DataType]) -> list[pa.Array]:
         if self.is_plain:
             try:
-                return self._parse_as(block, n_skipped, types)
+                return self._parse_as(block, n_skipped, types, self.block_bytes // _PARTS_PER_BLOCK)
             except pa.ArrowInvalid:
                 self.is_plain = False  # Later blocks would most likely fail too. The values are the same either way.
-        return self._parse_as(block, n_skipped, dict.fromkeys(types, pa.string()))
+        # In one part, a row may be as long as the block.
+        return self._parse_as(block, n_skipped, dict.fromkeys(types, pa.string()), len(block) + 1)
 
-    def _parse_as(self, block: memoryview, n_skipped: int, types: Mapping[int, pa.DataType]) -> list[pa.Array]:
+    def _parse_as(
+        self, block: memoryview, n_skipped: int, types: Mapping[int, pa.DataType], part_bytes: int
+    ) -> list[pa.Array]:
         uneven = []
 
         def skip_if_blank(row: Any) -> str:
@@ -77,7 +80,7 @@ class TextFile:
         reading = pyarrow.csv.ReadOptions(
             column_names=list(map(str, range(self.n_columns))),
             skip_rows=n_skipped,
-            block_size=self.block_bytes // _PARTS_PER_BLOCK,
+            block_size=part_bytes,
             use_threads=False,
         )
         parsing = pyarrow.csv.ParseOptions(
