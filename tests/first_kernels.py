@@ -44,13 +44,13 @@ def from_real_calls():
         nl.tl.neighborhoods(cells, "phenotype", radii=[30])
         nl.tl.region_features(cells, "phenotype")
 
-    def rest_of_study():
-        nl.tl.region_features(cells, "phenotype", rcn=nl.tl.rcn(cells, "phenotype", n_clusters=3, copy=True))
+    def study():
+        nl.tl.study(nl.datasets.simulate_cohort(n_patients=12, n_cells=300), "phenotype", "response", verbose=False)
 
     urgent = kernels_called(first_tools)
     listed = [
         FirstKernel(name_of(kernel), (kernel, types) in urgent, list(map(describe, types)))
-        for kernel, types in urgent | kernels_called(rest_of_study)
+        for kernel, types in urgent | kernels_called(study)
     ]
     return sorted(listed, key=lambda each: (not each.is_urgent, -n_lines(each.kernel()), repr(each)))
 

@@ -46,15 +46,16 @@ _is_helper = False
 
 def compile_in_turn(compiled: Any, signature: Any) -> Any:
     """Load or compile one signature of a cached kernel, once no other process is doing so."""
-    start = time.monotonic()
-    while (waited := time.monotonic() - start) < _SECONDS_BEFORE_GIVING_UP:
+    idle = 0.0
+    while idle < _SECONDS_BEFORE_GIVING_UP:
         with suppress(locket.LockError):
             return _compile_if_free(compiled, signature)
-        if waited > _SECONDS_BEFORE_NOTE:
+        if idle > _SECONDS_BEFORE_NOTE:
             announce()
         if not _do_spare_work():
             time.sleep(_SECONDS_BETWEEN_LOOKS)
-    # Two writers could each give their own signature the same file.
+            idle += _SECONDS_BETWEEN_LOOKS
+    # The other process seems to hang. Should it wake, two writers could each give their own signature the same file.
     compiled._cache.disable()
     return type(compiled).compile(compiled, signature)
 
@@ -127,7 +128,7 @@ def _start_helper() -> subprocess.Popen[bytes]:
     command = [sys.executable, "-P", "-c", _HELPER_CODE.format(parent=os.getpid())]
     nowhere = subprocess.DEVNULL
     helper = subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=environment)
-    threading.Thread(target=helper.wait, name="nichelink-helper", daemon=True).start()  # It leaves no zombie.
+    threading.Thread(target=helper.wait, daemon=True).start()  # It leaves no zombie.
     atexit.register(helper.wait)
     atexit.register(helper.kill)  # The last to be registered runs first.
     return helper

@@ -21,7 +21,7 @@ class FirstKernel(NamedTuple):
 
     name: str
     is_urgent: bool
-    """Whether `neighborhoods` or `region_features` needs it. The others serve `rcn`, and so `study`."""
+    """Whether `neighborhoods` or `region_features` needs it. The others serve `study`."""
     arguments: list[Any]
     """Their types, as `describe` gives them."""
 
