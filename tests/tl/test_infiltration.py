@@ -78,6 +78,25 @@ def test_the_cut_at_an_images_border_is_no_margin(turns, beyond):
     assert np.isnan(found[1]).all()
 
 
+@pytest.mark.parametrize("tissue", [shapely.box(-450, -450, 450, 450), CORE.convex_hull], ids=["field", "core"])
+def test_a_nest_has_no_margin_where_the_tissue_ends(tissue):
+    """T cells line the inside of a nest's margin. The nest of a second image fills it, and so shows none."""
+    rng = np.random.default_rng(0)
+    xy = rng.uniform(-450, 450, (9_000, 2))
+    xy = xy[shapely.contains_xy(tissue, *xy.T)]
+    is_t = rng.random(len(xy)) < np.where((xy[:, 0] >= -100) & (xy[:, 0] < 0), 0.25, 0.02)
+    labels = np.where(is_t, "T", np.where(xy[:, 0] < 0, "Tumor", "Stroma"))
+    images = np.repeat(["cut", "filled"], len(xy))
+    cells = cell_table(np.vstack([xy, xy]), [*labels, *np.where(is_t, "T", "Tumor")], image=images)
+    nl.tl.structures(cells, "label", "Tumor")
+    regions = profile(cells, bands=[-400, -120, -90, -10])
+    deep, _, lining = regions[:, regions.var["center"] == "T"].X.T
+    per_mm2 = 9_000 / 0.9**2
+    assert lining[0] == pytest.approx(0.25 * per_mm2, rel=0.15)
+    assert deep[0] == pytest.approx(0.02 * per_mm2, rel=0.25)
+    assert np.isnan([deep[1], lining[1]]).all()
+
+
 def test_a_straight_edge_that_faces_the_cells_is_a_margin(core):
     cells = core[core.obsm["spatial"][:, 0] > 0].copy()
     beside, within = shapely.box(-900, -900, -1, 900), shapely.box(200, -100, 300, 100)

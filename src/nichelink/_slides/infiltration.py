@@ -19,7 +19,6 @@ from nichelink._spatial.families import UM2_PER_CELL, UM2_PER_MM2
 from nichelink._spatial.index import in_batches
 from nichelink._spatial.polygons import Boundaries
 from nichelink._spatial.probes import Tissues
-from nichelink._spatial.windows import bounding_boxes
 from nichelink._utils.groups import Groups, group_rows, indicator, ratio
 from nichelink._utils.types import Array
 
@@ -61,7 +60,7 @@ class Infiltration:
         n_regions, n_bands = len(regions.names), len(self.edges) - 1
         outlines, is_inside = known or outlines_of(cohort, self.window)
         images = group_rows(np.where(is_inside, cohort.images.codes, -1), len(outlines))
-        distance, areas = self._measure(cohort, regions, images, Tissues(outlines))
+        distance, areas = self._measure(cohort, regions, images, outlines)
 
         band = band_of(distance, self.edges)
         is_counted = is_inside & (regions.codes >= 0) & (band >= 0)
@@ -72,12 +71,11 @@ class Infiltration:
         areas = np.broadcast_to(np.where(areas < _LEAST_AREA, 0, areas)[:, None], counts.shape)
         return UM2_PER_MM2 * ratio(counts, areas).reshape(n_regions, -1), areas.reshape(n_regions, -1) / UM2_PER_CELL
 
-    def _measure(self, cohort: Cohort, regions: Factor, images: Groups, tissues: Tissues) -> tuple[Array, Array]:
+    def _measure(self, cohort: Cohort, regions: Factor, images: Groups, outlines: Array) -> tuple[Array, Array]:
         """Return each cell's distance, and regions × bands of µm²."""
         distance, shapes = self.landmark.distances(cohort).copy(), self.landmark.shapes(cohort)
-        drawn = margins = Boundaries(shapes)
-        if self.landmark.kind is not None:
-            margins = Boundaries(shapes, bounding_boxes(cohort.coordinates, cohort.images.codes, len(shapes)))
+        drawn, margins = Boundaries(shapes), Boundaries(shapes, self.landmark.cuts(cohort, outlines))
+        tissues = Tissues(outlines)
         found: dict[int, tuple[Array, Array]] = {}
 
         def measure(batch: slice) -> None:

@@ -1,5 +1,7 @@
 """Margins, polygons and structures, from which each cell has a signed distance."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +12,11 @@ from nichelink._data.columns import column
 from nichelink._results.frames import column_names
 from nichelink._results.reading import require_current, stored_record
 from nichelink._results.shapes import AnnotationRecord, ShapesRecord
+from nichelink._results.structures import StructuresRecord
 from nichelink._slides.pieces import Slides
+from nichelink._spatial.cuts import clipped_sides, sides_on_rim
 from nichelink._spatial.geometry import merged_by
+from nichelink._spatial.windows import bounding_boxes
 from nichelink._utils.checks import listing, require_key
 from nichelink._utils.types import Array
 
@@ -46,6 +51,14 @@ class Landmark(NamedTuple):
         if self.kind is not None:
             shapes = shapes[shapes["class"] == self.kind]
         return merged_by(shapes["geometry"].to_numpy(), pd.Index(names).get_indexer(shapes["image"]), len(names))
+
+    def cuts(self, cohort: Cohort, tissues: Array) -> Callable[[Array, Array], Array]:
+        """Return the function that marks those sides of its shapes that are no margin."""
+        record = stored_record(cohort.adata, self.key)
+        if isinstance(record, StructuresRecord):
+            # An outline strays from the cells' edge by less than the widest gap that it spans.
+            return partial(sides_on_rim, tissues=tissues, reach=record.params.radius)
+        return partial(clipped_sides, boxes=bounding_boxes(cohort.coordinates, cohort.images.codes, len(tissues)))
 
     def distances(self, cohort: Cohort) -> Array:
         """Return a piece's distances in µm. A slide on which nobody drew the class has none."""

@@ -3,11 +3,11 @@
 A shape is a valid shapely polygon or multipolygon, and may have holes. A point on an edge is inside.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from nichelink._spatial.cuts import are_cuts
 from nichelink._spatial.geometry import as_array
 from nichelink._spatial.index import in_batches
 from nichelink._spatial.polygon_index import SIDES_PER_LEAF, Bands, Trees, bands_of, trees_of
@@ -43,11 +43,11 @@ class Polygons:
 class Boundaries(Polygons):
     """Shapes that points are also measured to."""
 
-    def __init__(self, shapes: Array, cell_boxes: Array | None = None) -> None:
-        """Given the box around the cells of each shape's image, the cuts at that image's border are no edges."""
+    def __init__(self, shapes: Array, find_cuts: Callable[[Array, Array], Array] | None = None) -> None:
+        """`find_cuts` takes the sides and their offsets, and marks those that are no edges."""
         super().__init__(shapes)
         shape = np.repeat(np.arange(len(shapes)), np.diff(self.offsets))
-        is_cut = np.zeros(len(shape), bool) if cell_boxes is None else are_cuts(self.sides, cell_boxes[shape])
+        is_cut = np.zeros(len(shape), bool) if find_cuts is None else find_cuts(self.sides, self.offsets)
         self.is_cut = np.bincount(shape[is_cut], minlength=len(shapes)) > 0
         edges = np.flatnonzero(~is_cut)
         self._trees = trees_of(self.sides.take(edges, axis=0), np.searchsorted(edges, self.offsets))
