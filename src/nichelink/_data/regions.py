@@ -235,10 +235,14 @@ def _is_constant(values: Any, first: Array, region: Array, is_start: Array) -> b
     # Most columns describe cells, which a glance at a few of them shows.
     if not agree(np.arange(0, len(region), max(1, len(region) // _ROWS_IN_A_GLANCE))):
         return False
-    if not is_plain:
-        return agree(np.arange(len(region)))
-    # A row that repeats the one before it, bit for bit, needs no look.
-    return agree(np.flatnonzero(is_start | run_starts(values.view(f"u{values.itemsize}"))))
+    # A row that repeats the one before it needs no look.
+    if is_plain:
+        may_differ = run_starts(values.view(f"u{values.itemsize}"))
+    elif isinstance(values.dtype, pd.StringDtype):
+        may_differ = np.append(True, pd.array(values[1:] != values[:-1], "boolean").to_numpy(bool, na_value=True))
+    else:
+        may_differ = np.ones(len(region), bool)
+    return agree(np.flatnonzero(is_start | may_differ))
 
 
 def describe_regions(cohort: Cohort, cells: Factor, keys: Sequence[str] | None = None) -> pd.DataFrame:
