@@ -10,7 +10,7 @@ from nichelink._fitting.rows import warn_if_underpowered
 from nichelink._results.models import Statistic
 from nichelink._stats.metrics import Predictions, auroc, curve
 from nichelink._utils.groups import group_rows
-from nichelink._utils.parallel import Client, run
+from nichelink._utils.parallel import Client
 from nichelink._utils.types import Array
 
 
@@ -34,9 +34,10 @@ def accuracy_of_patients(problem: Problem, patients: Factor, repeats: list[list[
     tables = []
     for repeat, results in enumerate(repeats, 1):
         rows, predictions, *_ = _without_explanations(results, problem)
-        is_right = pd.Series(predictions.calls == predictions.y)
-        table = is_right.groupby(patients.codes[rows]).agg(n_rows="size", accuracy="mean")
-        tables.append(table.assign(repeat=repeat, patient=[patients.names[code] for code in table.index]))
+        codes, patient, n_rows = np.unique(patients.codes[rows], return_inverse=True, return_counts=True)
+        accuracy = np.bincount(patient, predictions.calls == predictions.y) / n_rows
+        names = [patients.names[code] for code in codes]
+        tables.append(pd.DataFrame({"n_rows": n_rows, "accuracy": accuracy, "repeat": repeat, "patient": names}, codes))
     return pd.concat(tables)
 
 
@@ -54,7 +55,7 @@ def permutation_test(
         results = [version.run_fold(fold, explain=False) for fold in folds]
         return _statistic(version, [result for result in results if result is not None]).value
 
-    null = run(permute, rng.spawn(n_permutations), "Permutations", client, holds_gil=problem.model.holds_gil)
+    null = problem.run(permute, rng.spawn(n_permutations), "Permutations", client)
     each = [_statistic(problem, results) for results in observed]
     return Statistic(each[0].name, float(np.mean([statistic.value for statistic in each]))), np.array(null)
 

@@ -1,6 +1,6 @@
 """The one cross-validation loop of `tl.predict`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -11,11 +11,13 @@ from nichelink._fitting.samples import Preparation
 from nichelink._stats.hazards import RiskSets
 from nichelink._stats.outcomes import Classes, Outcome, Survival
 from nichelink._utils.groups import centred_within, first_rows, group_means
-from nichelink._utils.parallel import Client, run
+from nichelink._utils.parallel import Client, Result, Task, run
 from nichelink._utils.types import Array
 from nichelink.models._base import Model, Report
 
 _INNER_FOLDS = 3
+_PRODUCTS_FOR_THREADS = 20_000_000
+"""In the cross-products of a cheap model. Smaller fits are faster on one thread."""
 SEED_LIMIT = 2**30
 """Every model's library takes a seed below this."""
 
@@ -211,14 +213,21 @@ class Problem:
         report = self.predict(train, rows, passing, fold.seed, explain=explain)
         return FoldResult(fold.number, rows, report, threshold)
 
+    def run(
+        self, fit: Callable[[Task], Result], tasks: Sequence[Task], description: str, client: Client
+    ) -> list[Result]:
+        """Run tasks that fit the model, in the way that suits it."""
+        n_rows, n_columns = self.preparation.X.shape
+        n_samples = n_rows if self.preparation.patient is None else self.outcome.n_patients
+        is_light = self.model.is_cheap and n_samples * n_columns * min(n_samples, n_columns) < _PRODUCTS_FOR_THREADS
+        return run(fit, tasks, description, client, holds_gil=self.model.holds_gil, is_light=is_light)
+
     def cross_validate(
         self, n_repeats: int, rng: np.random.Generator, client: Client, *, explain: bool
     ) -> list[list[FoldResult]]:
         """Return each repeat's folds."""
         tasks = [(repeat, fold) for repeat in range(n_repeats) for fold in self.folds(rng)]
-        results = run(
-            lambda task: self.run_fold(task[1], explain=explain), tasks, "Folds", client, holds_gil=self.model.holds_gil
-        )
+        results = self.run(lambda task: self.run_fold(task[1], explain=explain), tasks, "Folds", client)
         repeats: list[list[FoldResult]] = [[] for _ in range(n_repeats)]
         for (repeat, _), result in zip(tasks, results, strict=True):
             if result is not None:

@@ -94,17 +94,19 @@ def run(
     client: Client = None,
     *,
     holds_gil: bool = False,
+    is_light: bool = False,
 ) -> list[Result]:
     """Apply `function` to each task, and return the results in order.
 
     Tasks run on a Dask cluster if there is one, else in processes if they hold the GIL, and else on threads.
+    A task `is_light` if it is many short calls of NumPy. Threads would spend longer on passing the GIL than they save.
     """
     if client is not None:
         return _run_on_cluster(function, tasks, description, client)
     if _is_worker.get():
         return [function(task) for task in tasks]
     with serial_blas():
-        if len(tasks) <= 1 or n_threads() == 1:
+        if is_light or len(tasks) <= 1 or n_threads() == 1:
             return list(with_progress(map(function, tasks), len(tasks), description))
         with _started(function, tasks, holds_gil) as results:
             return list(with_progress(results, len(tasks), description))
