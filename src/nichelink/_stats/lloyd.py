@@ -196,7 +196,7 @@ def _descend(
     batch, scores = np.zeros((_BATCH, n_features), float32), np.empty((k, _BATCH), float32)
     best, lowest, second = np.empty(_BATCH, np.int32), np.empty(_BATCH, float32), np.empty(_BATCH, float32)
 
-    n_due, all_squares, weighted_squares = n_rows, 0.0, 0.0
+    n_due, all_squares, weighted_squares = n_rows, np.float64(0), np.float64(0)
     for row in range(n_rows):
         cluster[row], due[row] = -1, row
         all_squares += squares[row]

@@ -15,14 +15,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy import uint64
 
 from nichelink._utils.groups import group_rows, group_sums, ratio
+from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 Operator = Callable[[Array], Array]
 
 _ONE = 0
 """The position of the column of ones in `PatientSums.columns`."""
+_FIRST_VALUE = 1
 
 _CONVERGED_BELOW = 1e-20
 """The squared residual, as a share of the first one."""
@@ -44,28 +47,44 @@ def conjugate_gradients(covariance: Operator, target: Array, n_steps: int) -> tu
     -------
     beta, the part of `target` that it leaves unexplained, and the number of steps before nothing was left.
     """
-    beta = np.zeros_like(target)
-    residual = direction = target
-    residual_squares = np.vecdot(residual, residual)
-    negligible = _CONVERGED_BELOW * residual_squares
+    residual = np.array(target, np.float64, order="C")
+    beta, direction = np.zeros_like(residual), residual.copy()
+    squares = np.vecdot(residual, residual)
+    negligible = _CONVERGED_BELOW * squares
     steps_taken = np.zeros(len(target), int)
     for _ in range(n_steps):
-        # A row that has converged stays where it is, with steps of length zero.
-        active = residual_squares > negligible
-        steps_taken += active
+        product = np.ascontiguousarray(covariance(direction))
+        _take_step(product, negligible, beta, residual, direction, squares, steps_taken)
+    return beta, residual, steps_taken
+
+
+@kernel(allocates=False, error_model="numpy", fastmath={"reassoc"})
+def _take_step(
+    product: Array, negligible: Array, beta: Array, residual: Array, direction: Array, squares: Array, n_steps: Array
+) -> None:
+    """Move each row that has not converged, given the covariance's product with its direction."""
+    n_fits, n_features = beta.shape
+    for fit in range(n_fits):
+        if not squares[fit] > negligible[fit]:
+            continue
+        n_steps[fit] += 1
 
         # Go to the least squared error along the direction.
-        product = covariance(direction)
-        length = ratio(residual_squares * active, np.vecdot(direction, product), 0)[:, None]
-        beta = beta + length * direction
-        residual = residual - length * product
+        curvature = 0.0
+        for j in range(n_features):
+            curvature += direction[fit, j] * product[fit, j]
+        length = squares[fit] / curvature if curvature > 0 else 0.0
+        left = 0.0
+        for j in range(n_features):
+            beta[fit, j] += length * direction[fit, j]
+            residual[fit, j] -= length * product[fit, j]
+            left += residual[fit, j] * residual[fit, j]
 
         # Follow the new residual, with enough of the last direction that no earlier step is undone.
-        previous_squares = residual_squares
-        residual_squares = np.vecdot(residual, residual)
-        carried = ratio(residual_squares * active, previous_squares, 0)[:, None]
-        direction = residual + carried * direction
-    return beta, residual, steps_taken
+        carried = left / squares[fit]
+        for j in range(n_features):
+            direction[fit, j] = residual[fit, j] + carried * direction[fit, j]
+        squares[fit] = left
 
 
 def balance(share: Array, r2: Array) -> tuple[Array, Array]:
@@ -119,9 +138,9 @@ class PatientSums:
         self.patient = patient
         self._with_gaps = np.flatnonzero(missing.any(axis=0))
 
-        first_flag = 1 + n_features
+        first_flag = _FIRST_VALUE + n_features
         width = first_flag + len(self._with_gaps)
-        self._values = slice(1, first_flag)
+        self._values = slice(_FIRST_VALUE, first_flag)
         self._flags = slice(first_flag, width)
         # The column that says where each feature is present. Without gaps, that is the column of ones.
         self._flag_of = np.full(n_features, _ONE, np.intp)
@@ -184,24 +203,16 @@ class PatientSums:
         features of each fit.
         """
         sums = weights @ self.sums
-        mean, scale = self._standardisation(sums, weights @ self._squares, selected)
+        mean, scale = _standardisation(sums, weights @ self._squares, self._flag_of)
+        if selected is not True:
+            scale *= selected
         gram = self.gram(weights)
 
-        # A standardised feature is (value − mean × present) × scale, which is zero at a gap. So the standardised table
-        # is X = columns × T for some matrix T, and X'X = T' gram T. Neither X nor T is ever built.
         def to_columns(beta: Array) -> Array:
-            """Return T beta."""
-            on_values = beta * scale
-            on_present = -on_values * mean
-            coefficients = np.empty(sums.shape)
-            coefficients[:, self._values] = on_values
-            coefficients[:, self._flags] = on_present.take(self._with_gaps, axis=1)
-            coefficients[:, _ONE] = on_present @ (self._flag_of == _ONE)
-            return coefficients
+            return _to_columns(beta, mean, scale, self._flag_of, sums.shape[1])
 
         def to_features(products: Array) -> Array:
-            """Return T' products."""
-            return (products[:, self._values] - mean * self._of_flags(products)) * scale
+            return _to_features(np.ascontiguousarray(products), mean, scale, self._flag_of)
 
         def covariance(beta: Array) -> Array:
             return to_features(gram(to_columns(beta)))
@@ -227,19 +238,47 @@ class PatientSums:
             selected=np.broadcast_to(selected, xy.shape),
         )
 
-    def _of_flags(self, of_columns: Array) -> Array:
-        """Return each feature's value of the column that says where it is present."""
-        return of_columns.take(self._flag_of, axis=1) if len(self._with_gaps) else of_columns[:, _ONE, None]
 
-    def _standardisation(self, sums: Array, squares: Array, selected: Array | bool) -> tuple[Array, Array]:
-        """Return each feature's mean, and the factor that gives it length one. A factor of zero leaves it out."""
-        value_sums = sums[:, self._values]
-        n_present = self._of_flags(sums)
-        mean = ratio(value_sums, n_present, 0)
-        centred_squares = squares - mean * value_sums
-        used = (centred_squares > _CONSTANT_BELOW * squares) & selected
-        length = np.sqrt(np.where(used, centred_squares, 0))
-        return mean, ratio(1.0, length, 0)
+@kernel(error_model="numpy")
+def _standardisation(sums: Array, squares: Array, flag_of: Array) -> tuple[Array, Array]:
+    """Return each feature's mean, and the factor that gives it length one. A factor of zero leaves it out."""
+    mean, scale = np.empty(squares.shape), np.empty(squares.shape)
+    for fit in range(len(sums)):
+        for j in range(len(flag_of)):
+            total, n_present = sums[fit, _FIRST_VALUE + j], sums[fit, uint64(flag_of[j])]
+            mean[fit, j] = total / n_present if n_present > 0 else 0.0
+            centred = squares[fit, j] - mean[fit, j] * total
+            scale[fit, j] = 1 / np.sqrt(centred) if centred > _CONSTANT_BELOW * squares[fit, j] else 0.0
+    return mean, scale
+
+
+# A standardised feature is (value − mean × present) × scale, which is zero at a gap. So the standardised table is
+# X = columns × T for some matrix T, and X'X = T' gram T. Neither X nor T is ever built.
+
+
+@kernel(fastmath={"reassoc"})
+def _to_columns(beta: Array, mean: Array, scale: Array, flag_of: Array, width: int) -> Array:
+    """Return T beta."""
+    coefficients = np.empty((len(beta), width))
+    for fit in range(len(beta)):
+        on_one = 0.0
+        for j in range(len(flag_of)):
+            on_value = coefficients[fit, _FIRST_VALUE + j] = beta[fit, j] * scale[fit, j]
+            on_present = coefficients[fit, uint64(flag_of[j])] = -on_value * mean[fit, j]
+            on_one += on_present if flag_of[j] == _ONE else 0.0
+        coefficients[fit, _ONE] = on_one  # All features without gaps share this column.
+    return coefficients
+
+
+@kernel()
+def _to_features(products: Array, mean: Array, scale: Array, flag_of: Array) -> Array:
+    """Return T' products."""
+    of_features = np.empty(mean.shape)
+    for fit in range(len(mean)):
+        for j in range(len(flag_of)):
+            of_present = products[fit, uint64(flag_of[j])]
+            of_features[fit, j] = (products[fit, _FIRST_VALUE + j] - mean[fit, j] * of_present) * scale[fit, j]
+    return of_features
 
 
 def _grams_pay_off(n_rows: int, width: int, n_patients: int) -> bool:

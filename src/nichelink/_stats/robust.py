@@ -252,4 +252,6 @@ def _pull_in(values: Array, left: Array, direction: Array, pulled: Array, n_pull
 @kernel(allocates=False, error_model="numpy")
 def _bound(deviations: float, n_patients: float) -> float:
     """Return one SD. A small side can't tell an extreme patient from its spread, and gets more."""
+    if not n_patients:
+        return np.inf
     return max(1.0, _FEW_PATIENTS / n_patients) * _SD_PER_MEAN_DEVIATION * deviations / n_patients
