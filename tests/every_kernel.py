@@ -68,9 +68,15 @@ def results():
     nl.tl.compare(cohort, "response", method="mixed", adjust_for_batch=False)
     found["mixed"] = numbers(nl.get.tests(cohort, "compare"))
 
+    nl.tl.compare(cohort, "response", adjust_for_batch=False)
+    found["robust"] = numbers(nl.get.tests(cohort, "compare"))
+    nl.tl.opls(cohort, "response", n_folds=2, n_repeats=1, n_permutations=0, n_bootstraps=0)
+    found["opls"] = numbers(nl.get.predictions(cohort, "opls"))
+
     cohort.X = sparse.csr_matrix(cohort.X)
     found["pseudobulk"] = nl.tl.pseudobulk(cohort, [], min_cells=1).X
 
     columns = rng.normal(size=(4, 20))
     found["lasso"] = np.concatenate(fit_lasso(columns, columns[0] + rng.normal(size=20), np.arange(20) % 2))
+    found["ridge"] = nl.models.Auto("regression").fit(columns, columns[:, 0]).coef_
     return found
