@@ -71,7 +71,7 @@ def default_features_of_simulations():
     _features("one slide of a million cells", uniform_cells(1, 1_000_000, 16), "40× trees")
     _features("2,000 images of 60 cells", uniform_cells(2_000, 60, 4), "40× trees")
     for name, cells in _many_labels():
-        _features(name, cells, "3× pair lists")
+        _features(name, cells, "3× trees")
 
 
 @case

@@ -18,7 +18,7 @@ from nichelink._results.record import encode
 from nichelink._results.tables import table_of
 from nichelink._results.tissue import RegionFeaturesParams, RegionFeaturesRecord
 from nichelink._slides.additions import with_structures
-from nichelink._slides.feature_plan import plan_features
+from nichelink._slides.feature_choice import plan_features
 from nichelink._slides.infiltration import as_edges
 from nichelink._slides.parents import check_parents
 from nichelink._slides.pieces import Slides
