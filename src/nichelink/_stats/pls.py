@@ -161,7 +161,8 @@ class PatientSums:
             diagonals = np.diagonal(grams, axis1=1, axis2=2)
             self.sums = grams[:, _ONE].copy()
             self._squares = diagonals[:, self._values].copy()
-            self._grams = grams.reshape(n_patients, -1)
+            # They are symmetric, so half of each is enough.
+            self._grams = grams.reshape(n_patients, -1).compress(np.tri(width, dtype=bool).ravel(), axis=1)
         else:
             self.sums = group_sums(self.columns, patient, n_patients)
             self._squares = group_sums(values**2, patient, n_patients)
@@ -170,7 +171,7 @@ class PatientSums:
     def fits_per_batch(self) -> float:
         """How many fits to make in one call, for the arrays to stay small."""
         if self._grams is not None:
-            return _VALUES_PER_BATCH / max(self._grams.shape)
+            return _VALUES_PER_BATCH / max(len(self.sums), self.columns.shape[1] ** 2)
         fewest = min(_FITS_PER_PASS, _MAX_VALUES_PER_PASS / len(self.columns))
         return max(fewest, _VALUES_PER_BATCH / max(self.columns.shape))
 
@@ -190,9 +191,8 @@ class PatientSums:
 
             return through_rows
 
-        width = self.columns.shape[1]
-        grams = (weights @ self._grams).reshape(len(weights), width, width)
-        return lambda vectors: (grams @ vectors[:, :, None])[:, :, 0]
+        triangles = self._grams.T @ weights.T
+        return lambda vectors: _symmetric_products(triangles, np.ascontiguousarray(vectors.T)).T
 
     def fit(
         self, weights: Array, cross: Array, y_squares: Array, n_orthogonal: int, selected: Array | bool = True
@@ -237,6 +237,23 @@ class PatientSums:
             loadings=xy - unexplained,
             selected=np.broadcast_to(selected, xy.shape),
         )
+
+
+@kernel(fastmath={"contract"})
+def _symmetric_products(triangles: Array, vectors: Array) -> Array:
+    """Multiply each fit's vector by its matrix, given as the rows of the lower triangle. Fits lie on the last axis."""
+    width, n_fits = vectors.shape
+    products = np.empty((width, n_fits))
+    for i in range(width):
+        first = i * (i + 1) // 2
+        for fit in range(n_fits):
+            products[i, fit] = triangles[first + i, fit] * vectors[i, fit]
+        for j in range(i):
+            for fit in range(n_fits):
+                products[i, fit] += triangles[first + j, fit] * vectors[j, fit]
+            for fit in range(n_fits):
+                products[j, fit] += triangles[first + j, fit] * vectors[i, fit]
+    return products
 
 
 @kernel(error_model="numpy")
