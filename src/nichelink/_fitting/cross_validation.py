@@ -16,8 +16,6 @@ from nichelink._utils.types import Array
 from nichelink.models._base import Model, Report
 
 _INNER_FOLDS = 3
-_PRODUCTS_FOR_THREADS = 20_000_000
-"""In the cross-products of a cheap model. Smaller fits are faster on one thread."""
 SEED_LIMIT = 2**30
 """Every model's library takes a seed below this."""
 
@@ -219,7 +217,7 @@ class Problem:
         """Run tasks that fit the model, in the way that suits it."""
         n_rows, n_columns = self.preparation.X.shape
         n_samples = n_rows if self.preparation.patient is None else self.outcome.n_patients
-        is_light = self.model.is_cheap and n_samples * n_columns * min(n_samples, n_columns) < _PRODUCTS_FOR_THREADS
+        is_light = self.model.fits_lightly(n_samples, n_columns)
         return run(fit, tasks, description, client, holds_gil=self.model.holds_gil, is_light=is_light)
 
     def cross_validate(

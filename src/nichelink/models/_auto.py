@@ -17,6 +17,7 @@ _MOST_ROWS_AND_FEATURES = 800
 """A table with more of both is fitted on this many random rows, since the time grows with the cube."""
 _MOST_EXPLAINED = 0.95
 """Keeps the log-odds finite when the classes part perfectly."""
+_STEPS_FOR_THREADS = 20_000_000
 _COLLINEAR = 1e-9
 _GROUP_FOLDS = 4
 _LEAST_KEPT = 0.1
@@ -73,6 +74,15 @@ class Auto(BlockModel):
         self.block_weights = block_weights
         self.unscaled_blocks = unscaled_blocks
         self.random_state = random_state
+
+    def fits_lightly(self, n_rows: int, n_columns: int) -> bool:
+        """Count the steps for the cross-products, and for reducing them once for each block.
+
+        :meta private:
+        """
+        n_blocks = 1 if self.block_weights is None else len(self.block_weights)
+        smaller, larger = sorted((n_rows, n_columns))
+        return smaller**2 * larger + 2 * n_blocks * smaller**3 < _STEPS_FOR_THREADS
 
     def _check_settings(self) -> None:
         if self.block_weights is None:

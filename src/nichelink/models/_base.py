@@ -248,6 +248,13 @@ class Model(Estimator, ABC):
         """
         return self
 
+    def fits_lightly(self, n_rows: int, n_columns: int) -> bool:
+        """Tell whether a fit is mostly short calls of NumPy, which are faster on one thread.
+
+        :meta private:
+        """
+        return False
+
     def for_posterior(self) -> "Bayesian | None":
         """Return an unfitted copy whose posterior is fit to report, or None if the model has no posterior.
 
