@@ -2,7 +2,7 @@
 
 Reflections turn a symmetric A into a tridiagonal T, and turn I + λA into I + λT whatever λ is. That factors as L D Lᵀ,
 with one band in L, so each λ takes only a few steps for each row. Eigenvectors would serve too, but take up to ten
-times as long to find.
+times as long to find. SciPy's `dsytrd` does the reflections as fast, but holds the GIL, so folds would take turns.
 
 References
 ----------
