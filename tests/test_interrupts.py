@@ -1,6 +1,7 @@
 """Ctrl-C reaches the threads. `benchmarks/interrupts.py` measures how soon."""
 
 import signal
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -79,6 +80,22 @@ def test_a_stream_gives_results_and_errors_in_order(texts, error):
     with pytest.raises(error):
         next(results)
     assert not our_threads()
+
+
+def test_an_interrupt_that_a_finaliser_drops_in_the_main_thread_is_repeated():
+    class Garbage:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def work(task):
+        Garbage()
+        for _ in range(10_000):
+            time.sleep(0.001)
+
+    hook = sys.unraisablehook
+    with pytest.raises(KeyboardInterrupt):
+        run(work, [0], "")
+    assert sys.unraisablehook is hook
 
 
 def test_an_interrupt_that_a_task_drops_is_repeated():

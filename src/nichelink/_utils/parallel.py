@@ -20,7 +20,7 @@ from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from nichelink._utils.settings import settings
-from nichelink._utils.threads import mapped_on_threads
+from nichelink._utils.threads import mapped_on_threads, repeating_dropped_interrupts
 from nichelink._utils.types import Array
 
 if TYPE_CHECKING:
@@ -105,7 +105,7 @@ def run(
         return _run_on_cluster(function, tasks, description, client)
     if _is_worker.get():
         return [function(task) for task in tasks]
-    with serial_blas():
+    with serial_blas(), repeating_dropped_interrupts():
         if is_light or len(tasks) <= 1 or n_threads() == 1:
             return list(with_progress(map(function, tasks), len(tasks), description))
         with _started(function, tasks, holds_gil) as results:

@@ -4,8 +4,10 @@ Python raises KeyboardInterrupt in the main thread only. Other threads would fin
 whole cross-validation, or a fit of the user's own estimator. So the interrupt is passed on to them.
 """
 
+import _thread
 import ctypes
 import signal
+import sys
 import threading
 import time
 from collections import deque
@@ -19,6 +21,7 @@ Result = TypeVar("Result")
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_BETWEEN_INTERRUPTS = 0.5
+_SECONDS_BEFORE_REPEAT = 0.01
 
 
 class _BusyThreads:
@@ -116,6 +119,27 @@ def awaited(future: Future[Result]) -> Result:
     while not future.done():
         wait([future], _SECONDS_BETWEEN_LOOKS)
     return future.result()
+
+
+@contextmanager
+def repeating_dropped_interrupts() -> Iterator[None]:
+    """Press Ctrl-C again if Python drops it, as it does within a finaliser or a callback of its collector."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    usual = sys.unraisablehook
+
+    def repeat(dropped: "sys.UnraisableHookArgs") -> None:
+        if dropped.exc_type is not KeyboardInterrupt:
+            usual(dropped)
+        elif threading.current_thread() is threading.main_thread():  # `mapped_on_threads` sees to the others.
+            threading.Timer(_SECONDS_BEFORE_REPEAT, _thread.interrupt_main).start()  # At once, it would land here.
+
+    sys.unraisablehook = repeat
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual
 
 
 @contextmanager

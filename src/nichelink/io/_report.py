@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from nichelink._results.tables import table_of
 from nichelink._utils.checks import require_count
+from nichelink._utils.threads import repeating_dropped_interrupts
 from nichelink._utils.types import Data
 
 _MOST_ILLUSTRATED = 20
@@ -78,7 +79,7 @@ def write_report(
     options = Options(
         cells=cells, structures=structures, table_key=table_key, patient_data=patient_data, n_illustrated=n_illustrated
     )
-    with TemporaryDirectory(dir=file.parent) as staging:
+    with TemporaryDirectory(dir=file.parent) as staging, repeating_dropped_interrupts():
         draft = Path(staging, file.name)
         draft.write_text(render(table_of(regions, None), title, options), encoding="utf-8")
         if file.exists():
