@@ -12,12 +12,12 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.runtime import rtsys
 from numba.core.typed_passes import NopythonRewrites
-from numba.core.untyped_passes import InlineClosureLikes, InlineInlinables
+from numba.core.untyped_passes import InlineInlinables
 
 from nichelink._utils.stand_ins import UseStandIns
 
-_NEEDLESS_STEPS = (InlineClosureLikes, NopythonRewrites)
-"""They speed up closures, comprehensions and arithmetic on whole arrays, which no kernel's hot loop has."""
+_NEEDLESS_STEP = NopythonRewrites
+"""It speeds up arithmetic on whole arrays, which no kernel's hot loop has."""
 
 _PYTHON_WRAPPER = "_ZN7cpython"
 """How the name of the function begins through which Python calls compiled code."""
@@ -40,7 +40,7 @@ class OnePassCompiler(Compiler):
 
     def define_pipelines(self) -> list[Any]:
         (pipeline,) = super().define_pipelines()
-        pipeline.passes = [(step, words) for step, words in pipeline.passes if step not in _NEEDLESS_STEPS]
+        pipeline.passes = [(step, words) for step, words in pipeline.passes if step is not _NEEDLESS_STEP]
         pipeline.add_pass_after(UseStandIns, InlineInlinables)
         pipeline.finalize()
         return [pipeline]
