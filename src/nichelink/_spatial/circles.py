@@ -77,7 +77,7 @@ def list_sides(start: Array, end: Array, reach: float, n_points: int) -> tuple[A
             for row in range(first_row, row_stop):
                 for column in range(left, right):
                     middle, bucket = complex(column + 0.5, row + 0.5), row * n_columns + column
-                    if squared_gap(a - middle, b - middle) <= from_middle * from_middle:
+                    if _squared_gap(a - middle, b - middle) <= from_middle * from_middle:
                         if is_filling:
                             listed[offsets[bucket + 1]] = side
                         offsets[bucket + 2 - is_filling] += 1
@@ -89,19 +89,13 @@ def list_sides(start: Array, end: Array, reach: float, n_points: int) -> tuple[A
 
 
 @kernel(allocates=False, error_model="numpy", forceinline=True)
-def bucket_of(boundary: Boundary, point: complex) -> int:
-    """Return a point's bucket. Points beyond them all get one more, which has no sides."""
+def places_near(boundary: Boundary, point: complex) -> tuple[int, int]:
+    """Return the start and the stop of the listed sides that may be within reach of a point."""
     column = (point.real - boundary.corner.real) * boundary.per_micron
     row = (point.imag - boundary.corner.imag) * boundary.per_micron
     if not (0 <= row < boundary.n_rows and 0 <= column < boundary.n_columns):
-        return boundary.n_rows * boundary.n_columns
-    return int(row) * boundary.n_columns + int(column)
-
-
-@kernel(allocates=False, forceinline=True)
-def places_near(boundary: Boundary, point: complex) -> tuple[int, int]:
-    """Return the start and the stop of the listed sides that may be within reach of a point."""
-    bucket = bucket_of(boundary, point)
+        return 0, 0
+    bucket = int(row) * boundary.n_columns + int(column)
     return boundary.offsets[uint64(bucket)], boundary.offsets[uint64(bucket + 1)]
 
 
@@ -122,7 +116,7 @@ def _either(is_first: bool, first: complex, second: complex) -> complex:
 
 
 @kernel(error_model="numpy", forceinline=True)
-def squared_gap(a: complex, b: complex) -> float:
+def _squared_gap(a: complex, b: complex) -> float:
     """Return the squared distance from zero to the side from a to b."""
     along = -_dot(a, b - a)
     if along <= 0:
@@ -167,7 +161,7 @@ def edge_gaps(boundary: Boundary, x: Array, y: Array) -> Array:
         first, stop = places_near(boundary, point)
         for place in range(first, stop):
             side = boundary.listed[place]
-            least = min(least, squared_gap(boundary.start[side] - point, boundary.end[side] - point))
+            least = min(least, _squared_gap(boundary.start[side] - point, boundary.end[side] - point))
         gaps[i] = min(np.sqrt(least), boundary.reach)
     return gaps
 
@@ -193,7 +187,7 @@ def circle_shares(boundary: Boundary, x: Array, y: Array, gaps: Array, radius: f
         first, stop = places_near(boundary, point)
         for place in range(first, stop):
             a, b = boundary.start[boundary.listed[place]] - point, boundary.end[boundary.listed[place]] - point
-            nearest, furthest = squared_gap(a, b), max(_dot(a, a), _dot(b, b))
+            nearest, furthest = _squared_gap(a, b), max(_dot(a, a), _dot(b, b))
             for knot in range(max(int(np.sqrt(max(np.sqrt(nearest) - gap, 0.0) / KNOT_SCALE)), 1), n):
                 distance = gap + KNOT_SCALE * knot * knot
                 if distance * distance > furthest:

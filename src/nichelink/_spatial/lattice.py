@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64
 
+from nichelink._spatial.packing import CELL_BITS, CELL_MASK
 from nichelink._spatial.windows import Window
 from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
@@ -24,10 +25,8 @@ _SPACING_PER_RADIUS = (np.pi / _NEIGHBORS) ** 0.5
 _CELLS_PER_NEIGHBOR = 3
 """A search starts from a square with this many times the cells that it seeks."""
 
-# An offer holds the bits of a squared distance in its upper half, and the cell in its lower half. So the least is best.
-_CELL_BITS = 32
-_CELL_MASK = 2**_CELL_BITS - 1
-_NO_OFFER = int(np.float32(np.inf).view(np.int32)) << _CELL_BITS
+# An offer is a sort key, as in `packing`, of a squared distance and its cell. So the least is best.
+_NO_OFFER = int(np.float32(np.inf).view(np.int32)) << CELL_BITS
 
 
 class Lattice(NamedTuple):
@@ -205,8 +204,8 @@ def nearest_cells(lattice: Lattice) -> tuple[Array, Array]:
     nearest, squared = np.zeros(best.shape, np.int32), np.zeros(best.shape, np.float32)
     for row in range(lattice.n_rows):
         for column in range(lattice.n_columns):
-            nearest[row, column] = best[row, column] & _CELL_MASK
-            squared[row, column] = np.int32(best[row, column] >> _CELL_BITS).view(np.float32)
+            nearest[row, column] = best[row, column] & CELL_MASK
+            squared[row, column] = np.int32(best[row, column] >> CELL_BITS).view(np.float32)
     return nearest, squared
 
 
@@ -240,6 +239,6 @@ def _pass_on(x: Array, y: Array, best: Array) -> None:
 @kernel(allocates=False, forceinline=True)
 def _offer(x: Array, y: Array, source: int, row: int, column: int) -> int:
     """Return the offer to a node of a cell, or of the cell of another offer."""
-    cell = source & _CELL_MASK
+    cell = source & CELL_MASK
     dx, dy = x[uint64(cell)] - column, y[uint64(cell)] - row
-    return (np.int64(np.float32(dx * dx + dy * dy).view(np.int32)) << _CELL_BITS) | cell
+    return (np.int64(np.float32(dx * dx + dy * dy).view(np.int32)) << CELL_BITS) | cell

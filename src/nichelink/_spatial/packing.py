@@ -11,8 +11,8 @@ from nichelink._utils.kernels import kernel
 from nichelink._utils.types import Array
 
 # A sort key holds a coordinate in its upper half, and the cell's number in its lower half.
-_CELL_BITS = 32
-_CELL_MASK = 2**_CELL_BITS - 1
+CELL_BITS = 32
+CELL_MASK = 2**CELL_BITS - 1
 
 _LEAST_SPREAD = 1e-9
 """Keeps cells on one line from dividing by zero."""
@@ -31,7 +31,7 @@ def sort_keys(coordinates: Array, rows: Array, offsets: Array) -> Array:
                 # Positive floats rank as their bits do. Negative ones do too, once all but the sign are flipped.
                 ones_if_negative = bits >> 63
                 rank = bits ^ (ones_if_negative & WITHOUT_SIGN)
-                keys[axis, uint64(first + cell)] = (rank << _CELL_BITS) | cell
+                keys[axis, uint64(first + cell)] = (rank << CELL_BITS) | cell
     return keys
 
 
@@ -65,9 +65,9 @@ def _pack_image(
     middle = np.zeros(3)
     spread = np.zeros(3)
     for axis in range(n_axes):
-        low = rows[keys[axis, first + n // 10] & _CELL_MASK]
-        median = rows[keys[axis, first + n // 2] & _CELL_MASK]
-        high = rows[keys[axis, first + n * 9 // 10] & _CELL_MASK]
+        low = rows[keys[axis, first + n // 10] & CELL_MASK]
+        median = rows[keys[axis, first + n // 2] & CELL_MASK]
+        high = rows[keys[axis, first + n * 9 // 10] & CELL_MASK]
         middle[axis] = coordinates[median, axis]
         spread[axis] = abs(coordinates[high, axis] - coordinates[low, axis])
     per_strip, per_slab = _strip_shape(n, spread)
@@ -127,7 +127,7 @@ def _search_order(keys: Array, first: int, n: int, per_strip: int, per_slab: int
 
         # Walking the cells in the order of this axis, and dealing each to its group, sorts every group by it.
         for position in range(uint64(first), uint64(first + n)):
-            cell = uint64(keys[axis, position] & _CELL_MASK)
+            cell = uint64(keys[axis, position] & CELL_MASK)
             group = place[cell] // group_size
             place[cell] = next_place[group]
             next_place[group] += 1
